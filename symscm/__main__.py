@@ -1,0 +1,3 @@
+from symscm.presentation.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""From a network and its derivation to Python source, and from there to a module."""

@@ -1,0 +1,146 @@
+"""Copies from the runtime, as text, the definitions that a generated file needs and no others."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import graphlib
+import re
+import subprocess
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from symscm import runtime
+from symscm.runtime.errors import SymscmError
+
+_PREFIX = f"{runtime.__name__}."
+
+
+@dataclass(frozen=True)
+class _Definition:
+    text: str
+    defines: frozenset[str]
+    uses: frozenset[str]
+
+
+@dataclass(frozen=True)
+class _Module:
+    about: str
+    imports: tuple[str, ...]  # statements, for other packages
+    needs: tuple[str, ...]  # other modules of the runtime
+    definitions: tuple[_Definition, ...]
+
+
+@functools.cache
+def _module(name: str) -> _Module:
+    source = (
+        Path(runtime.__file__)
+        .parent.joinpath(*name.split("."))
+        .with_suffix(".py")
+        .read_text("utf-8")
+    )
+    tree, lines = ast.parse(source), source.splitlines(keepends=True)
+    imports, needs, definitions = [], [], []
+    for previous, node in zip(tree.body, tree.body[1:], strict=False):
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith(_PREFIX):
+            needs.append((node.module or "").removeprefix(_PREFIX))
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            imports.append(ast.unparse(node))
+        else:
+            names = [child for child in ast.walk(node) if isinstance(child, ast.Name)]
+            stored = {child.id for child in names if isinstance(child.ctx, ast.Store)}
+            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                defines = {node.name}
+            else:
+                targets = node.targets if isinstance(node, ast.Assign) else [node.target]  # type: ignore[attr-defined]
+                defines = {
+                    c.id for target in targets for c in ast.walk(target) if isinstance(c, ast.Name)
+                }
+            text = "".join(lines[previous.end_lineno : node.end_lineno])
+            definitions.append(
+                _Definition(
+                    text, frozenset(defines), frozenset({c.id for c in names} - (stored & defines))
+                )
+            )
+    return _Module(ast.get_docstring(tree) or "", tuple(imports), tuple(needs), tuple(definitions))
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """The runtime's text, in two parts: what the network's tables need, and what needs them."""
+
+    imports: str
+    before: str
+    after: str
+
+
+def embed(
+    modules: Iterable[str],
+    wanted: Iterable[str],
+    tables: str,
+    instead: Mapping[str, str] | None = None,
+) -> Embedded:
+    """What is ``wanted`` or used by the text ``tables``, from some modules and those they import."""
+    instead = instead or {}
+    graph: dict[str, list[str]] = {}
+    pending = list(modules)
+    while pending:
+        name = pending.pop(0)
+        if name not in graph:
+            graph[name] = [
+                instead.get(n, n) for n in _module(name).needs if not n.endswith(".network")
+            ]
+            pending += graph[name]
+    order = list(graphlib.TopologicalSorter(graph).static_order())
+    owners: dict[str, _Definition] = {}
+    for definition in (d for name in order for d in _module(name).definitions):
+        assert owners.keys().isdisjoint(definition.defines), (
+            f"{set(definition.defines)} is defined twice"
+        )
+        owners |= dict.fromkeys(definition.defines, definition)
+    kept: set[_Definition] = set()
+    pending = [*wanted, *re.findall(r"(\w+)\(", tables)]
+    while pending:
+        found = owners.get(pending.pop())
+        if found and found not in kept:
+            kept.add(found)
+            pending += found.uses
+    imports, before, after = [], [], []
+    for name in order:
+        module = _module(name)
+        if text := "".join(d.text for d in module.definitions if d in kept):
+            imports += module.imports
+            heading = "".join(
+                f"# {line}".rstrip() + "\n" for line in ["-" * 98, *module.about.splitlines()]
+            )
+            (before if name == "equations" else after).append(f"{heading}\n{text}")
+    return Embedded(
+        "\n".join(sorted(set(imports), key=lambda line: ("__future__" not in line, line))),
+        "\n\n".join(before),
+        "\n\n".join(after),
+    )
+
+
+def tidy(source: str) -> str:
+    """Merge and prune the imports, and lay the code out as the rest of the project is."""
+    import ruff
+
+    common = [
+        "--isolated",
+        "--no-cache",
+        "--quiet",
+        "--line-length",
+        "100",
+        "--target-version",
+        "py311",
+        "-",
+    ]
+    for command in (["check", "--fix-only", "--select", "I,F401"], ["format"]):
+        done = subprocess.run(
+            [ruff.find_ruff_bin(), *command, *common], input=source.encode(), capture_output=True
+        )
+        if done.returncode:
+            raise SymscmError(f"ruff could not lay out the generated code: {done.stderr.decode()}")
+        source = done.stdout.decode()
+    return source

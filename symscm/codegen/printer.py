@@ -1,0 +1,134 @@
+"""SymPy as Python source. A model's names enter only as safe identifiers or as string literals."""
+
+from __future__ import annotations
+
+import functools
+import keyword
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import sympy
+from sympy.printing.str import StrPrinter
+
+from symscm.network import TIME
+from symscm.network.algebra import FUNCTIONS, by_name, fresh_name
+
+# What the body of a law may call, and so what its arguments must not hide.
+_CALLED = {*FUNCTIONS.values(), "sqrt", "where", "float", "time", "__debug__"}
+
+
+def identifier(name: str) -> str:
+    """The nearest ASCII identifier."""
+    letters = "".join(
+        c if c.isascii() else unicodedata.name(c, "u").split()[-1].lower()
+        for c in unicodedata.normalize("NFKD", name)
+        if not unicodedata.combining(c)
+    )
+    cleaned = re.sub(r"\W", "_", letters)[:60]
+    cleaned = f"_{cleaned}" if not cleaned or cleaned[0].isdigit() else cleaned
+    return f"{cleaned}_" if keyword.iskeyword(cleaned) else cleaned
+
+
+class PythonPrinter(StrPrinter):
+    """Prints the laws of one network, for NumPy arrays, torch tensors and traced values alike."""
+
+    def __init__(self, names: Iterable[str], reserved: Iterable[str] = ()) -> None:
+        super().__init__()
+        names, banned = list(dict.fromkeys(names)), {*_CALLED, *reserved}
+        self.identifiers = {
+            name: name for name in names if identifier(name) == name and name not in banned
+        }
+        taken = banned | self.identifiers.keys()
+        for name in names:
+            if name not in self.identifiers:
+                self.identifiers[name] = fresh_name(identifier(name), taken)
+                taken.add(self.identifiers[name])
+
+    @property
+    def renamed(self) -> dict[str, str]:
+        return {new: name for name, new in self.identifiers.items() if new != name}
+
+    def law(self, formula: sympy.Basic) -> str:
+        """A lambda. Its arguments come in order of use, so that like laws have like bytecode."""
+        body = self.doprint(formula)
+        read = {self._print(symbol) for symbol in formula.free_symbols}
+        arguments = ", ".join(
+            word for word in dict.fromkeys(re.findall(r"\b[A-Za-z_]\w*", body)) if word in read
+        )
+        return f"lambda {arguments}: {body}"
+
+    def arguments(self, symbols: Iterable[sympy.Symbol]) -> str:
+        return ", ".join(map(self._print, by_name(symbols)))
+
+    def literal(self, value: Any) -> str:
+        """Nested tuples and dicts of names, numbers and formulas."""
+        if isinstance(value, sympy.Basic):
+            return str(self.doprint(value))
+        if isinstance(value, Mapping):
+            return (
+                "{"
+                + ", ".join(f"{self.literal(k)}: {self.literal(v)}" for k, v in value.items())
+                + "}"
+            )
+        if isinstance(value, tuple | list):
+            return "(" + ", ".join(map(self.literal, value)) + (",)" if len(value) == 1 else ")")
+        if hasattr(value, "function"):
+            return f"{value.function}({', '.join(map(self.literal, value.arguments))})"
+        return ascii(value)
+
+    def _print_Symbol(self, symbol: sympy.Symbol) -> str:
+        return "time" if symbol == TIME else self.identifiers[symbol.name]
+
+    def _print_Float(self, number: sympy.Expr) -> str:
+        return repr(float(number))  # SymPy's 15 digits would not give the same float back
+
+    _print_Pi = _print_Exp1 = _print_NumberSymbol = _print_EulerGamma = _print_Float
+    _print_GoldenRatio = _print_Catalan = _print_TribonacciConstant = _print_Float
+
+    def _print_Integer(self, number: sympy.Integer) -> str:
+        return str(number.p) if abs(number.p) < 2**53 else self._print_Float(number)
+
+    def _print_NaN(self, number: sympy.Expr) -> str:
+        return 'float("nan")'
+
+    def _print_Function(self, call: sympy.Expr) -> str:
+        name, arguments = FUNCTIONS[call.func], [self._print(argument) for argument in call.args]
+        if len(arguments) == 1:
+            return f"{name}({arguments[0]})"
+        return functools.reduce(lambda first, second: f"{name}({first}, {second})", arguments)
+
+    _print_Min = _print_Max = _print_Function
+
+    def _print_Piecewise(self, formula: sympy.Piecewise) -> str:
+        printed = self._print_NaN(sympy.nan)
+        for value, condition in reversed(formula.args):
+            shown = self._print(value)
+            printed = (
+                shown
+                if condition == sympy.true
+                else f"where({self._print(condition)}, {shown}, {printed})"
+            )
+        return printed
+
+    def _print_Relational(self, relation: sympy.Rel) -> str:
+        return f"{self._print(relation.lhs)} {relation.rel_op} {self._print(relation.rhs)}"
+
+    def _joined(self, operator: str, conditions: Iterable[sympy.Basic]) -> str:
+        return f" {operator} ".join(f"({self._print(part)})" for part in sympy.ordered(conditions))
+
+    def _print_And(self, condition: sympy.And) -> str:
+        return self._joined("&", condition.args)
+
+    def _print_Or(self, condition: sympy.Or) -> str:
+        return self._joined("|", condition.args)
+
+    def _print_Xor(self, condition: sympy.Xor) -> str:
+        return self._joined("^", condition.args)
+
+    def _print_Not(self, condition: sympy.Not) -> str:
+        return f"~({self._print(condition.args[0])})"
+
+    def _print_ITE(self, condition: sympy.Basic) -> str:
+        return str(self._print(condition.to_nnf(simplify=False)))

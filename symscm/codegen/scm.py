@@ -1,0 +1,117 @@
+"""Writes scm.py from a derivation."""
+
+from __future__ import annotations
+
+import dataclasses
+import pkgutil
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import sympy
+
+from symscm.codegen.embedding import embed, tidy
+from symscm.codegen.equations import equation_tables, printer_for
+from symscm.codegen.printer import PythonPrinter, identifier
+from symscm.derivation import Block, Derivation
+from symscm.derivation.mechanism import Call
+from symscm.derivation.notation import Line
+from symscm.derivation.printing import text_of
+from symscm.runtime import scm as runtime_of_scm
+from symscm.templating import render
+
+PUBLIC = (
+    *("model", "generative_model", "structural_model", "assign", "means", "sample"),
+    *(
+        "abduct",
+        "predict",
+        "counterfactual",
+        "Target",
+        "Initial",
+        "SymscmError",
+        "NoEquilibriumError",
+    ),
+)
+
+
+def scm_source(derivation: Derivation) -> str:
+    network, mechanisms = derivation.network, [block.mechanism for block in derivation.blocks]
+    parts = [part for mechanism in mechanisms for part in _parts(mechanism.call)]
+    local = [
+        *derivation.totals,
+        *(symbol for mechanism in mechanisms for symbol in mechanism.locals),
+    ]
+    printer = printer_for(
+        network, local, [part.function for part in parts if isinstance(part, Call)]
+    )
+    numerical = [
+        s for mechanism in mechanisms if mechanism.reads_reactions for s in mechanism.species
+    ]
+    read = {part for part in parts if isinstance(part, sympy.Symbol)}
+    tables = render(
+        "mechanisms.py.j2",
+        **equation_tables(network, printer, numerical),
+        totals={total: formula for total, formula in derivation.totals.items() if total in read},
+        mechanisms=[_function(block, printer) for block in derivation.blocks],
+    )
+    modules = [
+        f"scm.{m.name}"
+        for m in pkgutil.iter_modules(runtime_of_scm.__path__)
+        if m.name != "network"
+    ]
+    runtime = embed(modules, PUBLIC, tables)
+    return tidy(
+        render(
+            "scm.py.j2",
+            name=identifier(network.name),
+            tables=tables,
+            runtime=runtime,
+            public=PUBLIC,
+        )
+    )
+
+
+def _parts(value: Any) -> Iterator[Call | sympy.Symbol]:
+    """The calls and the symbols within a call."""
+    if isinstance(value, sympy.Basic):
+        yield from value.free_symbols
+    elif isinstance(value, Call):
+        yield value
+        yield from _parts(value.arguments)
+    elif isinstance(value, Mapping | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _parts(item)
+
+
+def _function(block: Block, printer: PythonPrinter) -> dict[str, Any]:
+    mechanism = block.mechanism
+    used = _parts((mechanism.call, mechanism.locals))
+    safe = [_with_identifiers(line, printer) for line in mechanism.law]
+    return {
+        "name": f"law_of_{printer.identifiers[mechanism.species[0].name]}",
+        "species": [species.name for species in mechanism.species],
+        "arguments": printer.arguments(
+            {s for s in used if isinstance(s, sympy.Symbol)} - mechanism.locals.keys()
+        ),
+        "docstring": [
+            row
+            for line in safe
+            for row in textwrap.wrap(text_of(line), 88, subsequent_indent="    ")
+        ],
+        "locals": mechanism.locals,
+        "call": mechanism.call,
+    }
+
+
+def _with_identifiers(line: Line, printer: PythonPrinter) -> Line:
+    """Only identifiers go into a docstring, so no name can close it."""
+    sides: list[Any] = [line.left, line.right]
+    renamed = {
+        symbol: sympy.Symbol(printer.identifiers[symbol.name])
+        for side in sides
+        for symbol in side.atoms(sympy.Symbol)
+        if printer.identifiers.get(symbol.name, symbol.name) != symbol.name
+    }
+    return dataclasses.replace(
+        line, left=sides[0].xreplace(renamed), right=sides[1].xreplace(renamed)
+    )

@@ -1,0 +1,82 @@
+"""What makes a network well formed."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence, Set
+
+import sympy
+from sympy.core.relational import Relational
+from sympy.functions.elementary.piecewise import ExprCondPair
+from sympy.logic import boolalg
+
+from symscm.network.algebra import FUNCTIONS, by_name, size
+from symscm.network.elements import TIME, Event, Reaction, Table
+from symscm.runtime.errors import SymscmError
+
+MAX_FORMULA_SIZE = 20_000
+_STRUCTURE = (
+    (sympy.Symbol, sympy.Add, sympy.Mul, sympy.Pow, sympy.Piecewise, ExprCondPair, Relational)
+    + (sympy.And, sympy.Or, sympy.Not, sympy.Xor, boolalg.ITE, boolalg.BooleanAtom)
+    + (sympy.Rational, sympy.Float, sympy.NumberSymbol, type(sympy.nan), *FUNCTIONS)
+)
+
+
+def check_names(
+    species: Table,
+    parameters: Table,
+    outputs: Table,
+    reactions: Sequence[Reaction],
+    events: Sequence[Event],
+) -> None:
+    values = [symbol.name for symbol in (*species, *parameters, *outputs)]
+    for kind, names in (("species, parameter or output", values), ("reaction", reactions)):
+        for name, uses in Counter(getattr(entry, "name", entry) for entry in names).items():
+            if uses > 1:
+                raise SymscmError(f"More than one {kind} is named {name}. Rename one.")
+    for name in values:
+        if not name or not name.isprintable():
+            raise SymscmError(
+                f"The name {name!r} is empty or holds a control character. Rename it."
+            )
+    declared = set(species)
+    for reaction in reactions:
+        for symbol in (*reaction.reactants, *reaction.products):
+            if symbol not in declared:
+                raise SymscmError(
+                    f"Reaction {reaction} uses {symbol}, which is not among the species. "
+                    "List it there, with its initial amount."
+                )
+    for event in events:
+        for symbol in event.assignments:
+            if symbol not in species and symbol not in parameters:
+                raise SymscmError(
+                    f"Event {event.name} sets {symbol}, which is no species or parameter. Declare it."
+                )
+
+
+def check_formula(formula: sympy.Basic, role: str, known: Set[sympy.Symbol]) -> None:
+    check_size(formula, role)
+    for symbol in by_name(formula.free_symbols):
+        if symbol not in known and symbol != TIME:
+            twin = any(other.name == symbol.name for other in known)
+            raise SymscmError(
+                f"{role} uses another symbol named {symbol} than the one declared. Create it once."
+                if twin
+                else f"{role} uses {symbol}, which has no value. Make it a species or a parameter."
+            )
+    for node in sympy.preorder_traversal(formula):
+        if not isinstance(node, _STRUCTURE):
+            what = node.func.__name__ if node.args else node
+            raise SymscmError(
+                f"{role} uses {what}, which is not supported. Write it with finite real numbers, "
+                "arithmetic, Piecewise and elementary functions."
+            )
+
+
+def check_size(formula: sympy.Basic, role: str) -> None:
+    if size(formula) > MAX_FORMULA_SIZE:
+        raise SymscmError(
+            f"{role} has over {MAX_FORMULA_SIZE:,} terms once its rules and functions are "
+            "written out, which is the limit. Simplify it."
+        )

@@ -1,0 +1,165 @@
+"""What a network is made of: reactions, events and tables of values."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import sympy
+
+from symscm.runtime.errors import SymscmError
+
+
+class _Time(sympy.Symbol):
+    """A class of its own, so that a parameter may be called ``time`` too."""
+
+
+TIME = _Time("time")
+
+
+class Table(Mapping[sympy.Symbol, sympy.Expr]):
+    """A read-only mapping from symbols to expressions. A symbol's name works as a key too."""
+
+    def __init__(self, entries: Mapping[Any, Any] | None = None) -> None:
+        self._entries: dict[str, tuple[sympy.Symbol, sympy.Expr]] = {}
+        for key, value in (entries or {}).items():
+            symbol = sympy.Symbol(key) if isinstance(key, str) else key
+            if not isinstance(symbol, sympy.Symbol):
+                raise SymscmError(f"{key!r} is not a SymPy symbol. Make one with sympy.symbols.")
+            if symbol.name in self._entries:
+                raise SymscmError(f"Two different symbols are named {symbol.name}. Rename one.")
+            self._entries[symbol.name] = symbol, as_expression(value, f"The value of {symbol.name}")
+
+    def __getitem__(self, key: sympy.Symbol | str) -> sympy.Expr:
+        if key is TIME:
+            raise KeyError(key)
+        return self._entries[getattr(key, "name", key)][1]
+
+    def __iter__(self) -> Iterator[sympy.Symbol]:
+        return (symbol for symbol, _ in self._entries.values())
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._entries.values()))
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+def as_expression(value: object, role: str) -> sympy.Expr:
+    """A number or an expression as SymPy. Text is refused, because parsing it runs ``eval``."""
+    if isinstance(value, sympy.Expr):
+        return value
+    if not isinstance(value, numbers.Real):
+        raise SymscmError(f"{role} is {value!r}. Give a number or a SymPy expression.")
+    number = float(value)
+    if not math.isfinite(number):
+        raise SymscmError(f"{role} is {number}. Give a finite number.")
+    whole = number.is_integer() and abs(number) < 2**53
+    return sympy.Integer(int(number)) if whole else sympy.Float(number)
+
+
+@dataclass(frozen=True, init=False)
+class Reaction:
+    """Reactants that become products at a rate, in events per unit time.
+
+    A side is a symbol, a sum such as ``2*A + B``, a list, a dict of stoichiometries, or None.
+    The rate is used as written. If ``reversible``, it is a net rate: forward minus backward.
+    """
+
+    reactants: Table
+    products: Table
+    rate: sympy.Expr
+    name: str
+    reversible: bool
+
+    def __init__(
+        self, reactants: Any, products: Any, rate: Any, name: str = "", reversible: bool = False
+    ) -> None:
+        vars(self).update(
+            reactants=_side(reactants),
+            products=_side(products),
+            rate=as_expression(rate, f"The rate of reaction {name}".strip()),
+            name=name,
+            reversible=reversible,
+        )
+
+    @cached_property
+    def change(self) -> dict[sympy.Symbol, sympy.Expr]:
+        """The net stoichiometry, without catalysts."""
+        net = {
+            species: self.products.get(species, 0) - self.reactants.get(species, 0)
+            for species in (*self.reactants, *self.products)
+        }
+        return {species: step for species, step in net.items() if not step.is_zero}
+
+    @property
+    def scheme(self) -> str:
+        """The reaction as Antimony writes it, such as ``2 A => B``."""
+        reactants, products = (
+            " + ".join(s.name if n == 1 else f"{float(n):g} {s.name}" for s, n in side.items())
+            for side in (self.reactants, self.products)
+        )
+        return f"{reactants} {'->' if self.reversible else '=>'} {products}".strip()
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.scheme})" if self.name else self.scheme
+
+
+def _side(side: Any) -> Table:
+    if isinstance(side, list | tuple):
+        side = sum((as_expression(term, "A reactant or product") for term in side), sympy.S.Zero)
+    if side is None or side == 0:
+        return Table()
+    if not isinstance(side, Mapping):
+        side = as_expression(side, "A side of a reaction").as_coefficients_dict()
+    table = Table(side)
+    for species, count in table.items():
+        if not count.is_Number or count < 0:
+            raise SymscmError(
+                f"The stoichiometry of {species} is {count}. Give a positive number, "
+                "on the other side of the reaction if need be."
+            )
+    return Table({species: float(count) for species, count in table.items() if not count.is_zero})
+
+
+@dataclass(frozen=True, init=False)
+class Event:
+    """Assignments to species or parameters, made whenever ``trigger`` turns from false to true.
+
+    The three flags are SBML's ``initialValue`` (negated), ``persistent`` and
+    ``useValuesFromTriggerTime``. The last two matter only where events coincide.
+    """
+
+    name: str
+    trigger: sympy.Basic
+    assignments: Table
+    fires_at_start: bool
+    persistent: bool
+    values_from_trigger: bool
+
+    def __init__(
+        self,
+        name: str,
+        trigger: sympy.Basic,
+        assignments: Mapping[Any, Any],
+        fires_at_start: bool = True,
+        persistent: bool = True,
+        values_from_trigger: bool = True,
+    ) -> None:
+        if not isinstance(trigger, sympy.logic.boolalg.Boolean) or trigger.is_Symbol:
+            raise SymscmError(f"The trigger of event {name} must be a condition, such as TIME > 5.")
+        vars(self).update(
+            name=name,
+            trigger=trigger,
+            assignments=Table(assignments),
+            fires_at_start=fires_at_start,
+            persistent=persistent,
+            values_from_trigger=values_from_trigger,
+        )

@@ -1,0 +1,218 @@
+"""The Network: species, parameters and reactions, checked once and never changed."""
+
+from __future__ import annotations
+
+import graphlib
+import hashlib
+import html
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import sympy
+
+from symscm.network.algebra import evaluate
+from symscm.network.checks import check_formula, check_names
+from symscm.network.elements import TIME, Event, Reaction, Table
+from symscm.network.pools import Pool, find_pools
+from symscm.network.reversible import one_way_steps
+from symscm.runtime.errors import SymscmError, listing, unknown_name
+
+MAX_REACTIONS = 50_000
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Network:
+    """A reaction network, with amounts in molecules.
+
+    Args:
+        name: Names the generated package.
+        reactions: The reactions.
+        species: The initial amount of each species.
+        parameters: The value of each parameter. Both kinds of value may be formulas of
+            parameters and initial amounts, and then follow when those are changed.
+        boundary: Species that reactions do not change, even as reactants or products.
+        outputs: Named formulas of species and parameters, to observe and ask about.
+        events: Assignments made at a time or on a condition.
+        labels: Display names, by name.
+        molecules_per_unit: The factor by which the amounts have been converted to molecules.
+            Converted amounts are rounded where counts are needed; others must be whole.
+    """
+
+    name: str
+    reactions: tuple[Reaction, ...]
+    species: Table
+    parameters: Table
+    boundary: tuple[sympy.Symbol, ...]
+    outputs: Table
+    events: tuple[Event, ...]
+    labels: tuple[tuple[str, str], ...]
+    molecules_per_unit: float
+
+    def __init__(
+        self,
+        name: str,
+        reactions: Iterable[Reaction],
+        species: Mapping[Any, Any],
+        parameters: Mapping[Any, Any] | None = None,
+        *,
+        boundary: Iterable[sympy.Symbol | str] = (),
+        outputs: Mapping[Any, Any] | None = None,
+        events: Iterable[Event] = (),
+        labels: Mapping[str, str] | Iterable[tuple[str, str]] = (),
+        molecules_per_unit: float = 1.0,
+    ) -> None:
+        vars(self).update(
+            name=str(name),
+            reactions=tuple(_named(reaction, at) for at, reaction in enumerate(reactions, 1)),
+            species=Table(species),
+            parameters=Table(parameters),
+            outputs=Table(outputs),
+            events=tuple(events),
+            labels=tuple(dict(labels).items()),
+            molecules_per_unit=float(molecules_per_unit),
+        )
+        if not self.species:
+            raise SymscmError(f"Network {name} has no species. Give it species and reactions.")
+        if len(self.reactions) > MAX_REACTIONS:
+            raise SymscmError(
+                f"Network {name} has {len(self.reactions):,} reactions, and the limit is "
+                f"{MAX_REACTIONS:,}. Model a part of it."
+            )
+        check_names(self.species, self.parameters, self.outputs, self.reactions, self.events)
+        vars(self)["boundary"] = tuple(self._species_named(str(symbol)) for symbol in boundary)
+        known = {*self.species, *self.parameters}
+        for role, formula in self.formulas():
+            check_formula(formula, role, known)
+        for symbol, amount in self.values.items():
+            if symbol in self.species and amount < 0:
+                raise SymscmError(f"Species {symbol} starts at {amount:g}. Give it 0 or more.")
+
+    def replace(self, **changes: Any) -> Network:
+        """A copy with other values for some of the constructor's arguments."""
+        return Network(
+            **{field.name: getattr(self, field.name) for field in fields(self)} | changes
+        )
+
+    def with_parameters(self, values: Mapping[Any, float]) -> Network:
+        """A copy with other values for some parameters."""
+        names = [symbol.name for symbol in self.parameters]
+        given = {str(key): value for key, value in values.items()}
+        for name in given.keys() - names:
+            raise unknown_name(name, "parameter", names)
+        return self.replace(
+            parameters={s: given.get(s.name, v) for s, v in self.parameters.items()}
+        )
+
+    def with_reservoirs(self, amounts: Mapping[Any, float]) -> Network:
+        """A copy in which an outside supply holds some species, giving up their conservation."""
+        held = {self._species_named(str(key)): amount for key, amount in amounts.items()}
+        return self.replace(species={**self.species, **held}, boundary=(*self.boundary, *held))
+
+    def formulas(self) -> Iterator[tuple[str, sympy.Basic]]:
+        """Every formula, with words that say where it stands."""
+        for reaction in self.reactions:
+            yield f"The rate of reaction {reaction}", reaction.rate
+        for symbol, value in (*self.species.items(), *self.parameters.items()):
+            if not value.is_Number:
+                yield f"The value of {symbol.name}", value
+        for symbol, formula in self.outputs.items():
+            yield f"The output {symbol.name}", formula
+        for event in self.events:
+            for formula in (event.trigger, *event.assignments.values()):
+                yield f"Event {event.name}", formula
+
+    @cached_property
+    def values(self) -> dict[sympy.Symbol, float]:
+        """Each parameter and initial amount as a number, after those that it is defined from."""
+        formulas = {**self.parameters, **self.species}
+        needs = {s: sorted(f.free_symbols - {TIME}, key=str) for s, f in formulas.items()}
+        try:
+            order = list(graphlib.TopologicalSorter(needs).static_order())
+        except graphlib.CycleError as cycle:
+            raise SymscmError(
+                f"{listing(cycle.args[1][1:])} are defined from each other. Give one a number."
+            ) from None
+        values: dict[sympy.Symbol, float] = {}
+        for symbol in order:
+            if formulas[symbol].has(TIME):
+                raise SymscmError(f"The value of {symbol} uses time. Put it in the rate law.")
+            values[symbol] = evaluate(formulas[symbol], values, f"The value of {symbol.name}")
+        return values
+
+    @cached_property
+    def changing(self) -> tuple[sympy.Symbol, ...]:
+        """The species that reactions change."""
+        changed = {s for reaction in self.reactions for s in reaction.change} - {*self.boundary}
+        return tuple(symbol for symbol in self.species if symbol in changed)
+
+    @cached_property
+    def inputs(self) -> tuple[sympy.Symbol, ...]:
+        """The species that no reaction changes."""
+        changing = set(self.changing)
+        return tuple(symbol for symbol in self.species if symbol not in changing)
+
+    @cached_property
+    def steps(self) -> tuple[Reaction, ...]:
+        """The one-way reactions that fire: each reversible law is split in two."""
+        return tuple(one_way_steps(self.reactions, set(self.changing), self.values))
+
+    @cached_property
+    def pools(self) -> tuple[Pool, ...]:
+        return find_pools(list(self.species), self.changing, self.steps, self.values)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of everything that the network says, the same in every process."""
+        parts: list[object] = [self.name, self.labels, self.boundary, self.molecules_per_unit]
+        for r in self.reactions:
+            parts.append((r.name, r.reversible, _exact(r.reactants), _exact(r.products)))
+        for e in self.events:
+            parts.append((e.fires_at_start, e.persistent, e.values_from_trigger, [*e.assignments]))
+        parts += [_exact(self.species), _exact(self.parameters)]
+        parts += [(role, _exact(formula)) for role, formula in self.formulas()]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Network) and self.fingerprint == other.fingerprint
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Network {self.name}: {len(self.species)} species, {len(self.reactions)} reactions>"
+        )
+
+    def _repr_html_(self) -> str:
+        rows = [("Reaction", "Rate")] + [(str(r), str(r.rate)) for r in self.reactions[:100]]
+        cells = ("".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in rows)
+        table = "".join(f"<tr>{row}</tr>" for row in cells)
+        return f"<table><caption>{html.escape(repr(self)[1:-1])}</caption>{table}</table>"
+
+    def _species_named(self, name: str) -> sympy.Symbol:
+        symbols = {symbol.name: symbol for symbol in self.species}
+        if name not in symbols:
+            raise unknown_name(name, "species", symbols)
+        return symbols[name]
+
+
+def _named(reaction: Reaction, position: int) -> Reaction:
+    if not isinstance(reaction, Reaction):
+        raise SymscmError(f"Reaction {position} is {reaction!r}. Build it with symscm.Reaction.")
+    if reaction.name:
+        return reaction
+    sides = reaction.reactants, reaction.products
+    return Reaction(*sides, reaction.rate, f"r{position}", reaction.reversible)
+
+
+def _exact(value: Any) -> object:
+    """Plain data that tells any two formulas apart. SymPy's own text rounds floats."""
+    if isinstance(value, Table):
+        return [(symbol.name, _exact(formula)) for symbol, formula in value.items()]
+    if value.is_Symbol:
+        return type(value).__name__, value.name
+    if value.is_Float:
+        return float(value)
+    return (type(value).__name__, *map(_exact, value.args)) if value.args else str(value)

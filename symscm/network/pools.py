@@ -1,0 +1,120 @@
+"""Pools, the sets of species that net stoichiometry joins, and the totals that they conserve."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import networkx
+import sympy
+from sympy.polys.matrices import DomainMatrix
+
+from symscm.network.algebra import per_molecule
+from symscm.network.elements import Reaction
+
+
+@dataclass(frozen=True)
+class Transition:
+    """One molecule changes state. A source or target of None is the world outside the pool."""
+
+    source: sympy.Symbol | None
+    target: sympy.Symbol | None
+    rate: sympy.Expr  # of each molecule in the source; from outside, of arrivals
+    reaction: Reaction
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Species and the one-way reactions that change them, the most plentiful species last."""
+
+    species: tuple[sympy.Symbol, ...]
+    reactions: tuple[Reaction, ...]
+    parents: tuple[sympy.Symbol, ...]  # the other species that its reactions read or need
+
+    @property
+    def name(self) -> str:
+        return str(self.species[0].name)
+
+    def change(self, reaction: Reaction) -> list[sympy.Expr]:
+        return [reaction.change.get(species, sympy.S.Zero) for species in self.species]
+
+    @cached_property
+    def conservation(self) -> dict[sympy.Symbol, sympy.Expr]:
+        """Each conserved sum, under the one species that it alone contains."""
+        rows = {tuple(map(_fraction, self.change(reaction))) for reaction in self.reactions}
+        matrix = DomainMatrix([list(row) for row in rows], (len(rows), len(self.species)), sympy.QQ)
+        reduced, pivots = matrix.to_sparse().rref()
+        weights = reduced.to_Matrix()
+        return {
+            species: species
+            - sum(weights[row, at] * self.species[pivot] for row, pivot in enumerate(pivots))
+            for at, species in enumerate(self.species)
+            if at not in pivots
+        }
+
+    @cached_property
+    def transitions(self) -> tuple[Transition, ...] | None:
+        """The moves of single molecules, or None unless each molecule moves independently."""
+        moves = []
+        for reaction in self.reactions:
+            steps = {s: step for s, step in reaction.change.items() if s in self.species}
+            source = next((s for s, step in steps.items() if step == -1), None)
+            target = next((s for s, step in steps.items() if step == 1), None)
+            needed = {s: n for s, n in reaction.reactants.items() if s in self.species}
+            if steps.keys() - {source, target} or needed != ({source: 1} if source else {}):
+                return None
+            if source:
+                rate = per_molecule(reaction.rate, source, self.species)
+            else:
+                constant = reaction.rate.free_symbols.isdisjoint(self.species)
+                rate = reaction.rate if constant else None
+            if rate is None:
+                return None
+            moves.append(Transition(source, target, rate, reaction))
+        return tuple(moves)
+
+    @property
+    def is_closed_first_order(self) -> bool:
+        moves = self.transitions
+        return moves is not None and all(move.source and move.target for move in moves)
+
+
+def _fraction(step: sympy.Expr) -> object:
+    """A stoichiometry as it was typed, so that 0.1 + 0.2 balances 0.3."""
+    return (
+        sympy.QQ(int(step)) if step.is_Integer else sympy.QQ.convert(sympy.Rational(f"{step:.12g}"))
+    )
+
+
+def find_pools(
+    species: Sequence[sympy.Symbol],
+    changing: Sequence[sympy.Symbol],
+    reactions: Sequence[Reaction],
+    amounts: Mapping[sympy.Symbol, float],
+) -> tuple[Pool, ...]:
+    """The pools, in the order in which the network lists their species."""
+    position = {symbol: at for at, symbol in enumerate(species)}
+    joined = networkx.utils.UnionFind(changing)
+    mobile = set(changing)
+    changed = [[s for s in reaction.change if s in mobile] for reaction in reactions]
+    for group in changed:
+        joined.union(*group)
+    acting: dict[sympy.Symbol, list[Reaction]] = {}
+    regulators = set()
+    for reaction, group in zip(reactions, changed, strict=True):
+        if group:
+            acting.setdefault(joined[group[0]], []).append(reaction)
+            read = reaction.rate.free_symbols & mobile
+            regulators |= {s for s in read if joined[s] != joined[group[0]]}
+    pools = []
+    for members in sorted(
+        joined.to_sets(), key=lambda group: min(map(position.__getitem__, group))
+    ):
+        # The last species follow from the totals, so the active forms go first.
+        order = sorted(members, key=lambda s: (s not in regulators, amounts[s], position[s]))
+        own = acting[joined[order[0]]]
+        read = {s for r in own for s in r.rate.free_symbols | (r.reactants.keys() & mobile)}
+        parents = sorted((s for s in read - members if s in position), key=position.__getitem__)
+        pools.append(Pool(tuple(order), tuple(own), tuple(parents)))
+    return tuple(pools)

@@ -1,0 +1,107 @@
+"""Pictures of trajectories and effects. Each function returns a matplotlib Figure."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+MOST_SERIES = 9
+
+
+class ShownFigure(Figure):
+    """A figure that Jupyter shows without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(buffer := io.BytesIO(), format="png")
+        return buffer.getvalue()
+
+
+def literal(text: object) -> str:
+    """A label that matplotlib does not read as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def _most_telling(arrays: Mapping[str, np.ndarray], species: Sequence[str] | None) -> list[str]:
+    """The names asked for; or else those that vary, less the off states that mirror another."""
+    if species:
+        return [species] if isinstance(species, str) else list(species)
+    shown: list[str] = []
+    for name in sorted(arrays, key=lambda name: name.endswith("_off")):
+        values = arrays[name].ravel()[:10_000]
+        if (
+            len(shown) < MOST_SERIES
+            and np.nanmax(abs(arrays[name])) > 0
+            and not any(np.allclose(values, -arrays[other].ravel()[:10_000]) for other in shown)
+        ):
+            shown.append(name)
+    return shown or list(arrays)[:1]
+
+
+def plot_trajectories(
+    paths: xr.Dataset,
+    species: Sequence[str] | None = None,
+    equilibrium: Mapping[str, float] | None = None,
+    axes: Any = None,
+) -> Figure:
+    """The result of ``simulate``: the first run, the central 90% of all, and a line for each equilibrium."""
+    axes = axes or ShownFigure(figsize=(7, 4), layout="constrained").subplots()
+    arrays = {str(name): values.to_numpy() for name, values in paths.items()}
+    times = paths[list(paths.dims)[-1]].to_numpy()
+    names = _most_telling({name: values - values[0, 0] for name, values in arrays.items()}, species)
+    lines = []
+    for name in names:
+        lines += axes.plot(times, arrays[name][0], linewidth=1)
+        colour = lines[-1].get_color()
+        if "statistic" in paths.dims:
+            mean, sd = arrays[name]
+            axes.fill_between(times, mean - sd, mean + sd, color=colour, alpha=0.2, linewidth=0)
+        elif len(arrays[name]) > 1:
+            axes.fill_between(
+                times,
+                *np.quantile(arrays[name], [0.05, 0.95], axis=0),
+                color=colour,
+                alpha=0.2,
+                linewidth=0,
+            )
+        if equilibrium is not None:
+            axes.axhline(equilibrium[name], color=colour, linestyle="--", linewidth=0.8)
+    axes.legend(
+        lines, map(literal, names), frameon=False, loc="center left", bbox_to_anchor=(1, 0.5)
+    )
+    axes.set(xlabel="time", ylabel="molecules")
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes.figure
+
+
+def histogram(axes: Any, values: np.ndarray, **style: Any) -> None:
+    """Probabilities, with a bar for each count where the values are a few whole numbers."""
+    values = values[np.isfinite(values)]
+    counts = (values % 1 == 0).all() and np.ptp(values) < 80
+    bins = np.arange(values.min() - 1.5, values.max() + 2) if counts else 40
+    axes.hist(values, bins, density=True, **style)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def plot_effects(
+    effect: xr.Dataset, species: Sequence[str] | None = None, title: str = ""
+) -> Figure:
+    """A histogram of each species' effect, over all cases and draws."""
+    arrays = {str(name): values.to_numpy() for name, values in effect.items()}
+    names = _most_telling(arrays, species)
+    columns = min(len(names), 3)
+    rows = math.ceil(len(names) / columns)
+    figure = ShownFigure(figsize=(3 * columns + 0.5, 2.3 * rows + 0.4), layout="constrained")
+    for at, name in enumerate(names, 1):
+        axes = figure.add_subplot(rows, columns, at)
+        histogram(axes, arrays[name].ravel(), rwidth=0.9)
+        axes.set_xlabel(f"effect on {literal(name)}")
+        axes.xaxis.get_major_locator().set_params(integer=True, nbins=6)
+    figure.supylabel("probability", fontsize="medium")
+    figure.suptitle(literal(title), fontsize="medium")
+    return figure

@@ -1,0 +1,1 @@
+"""Questions about a network, answered by its generated code."""

@@ -1,0 +1,35 @@
+"""What method="auto" picks, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symscm.queries.paths import EVENT_BUDGET, cost_of_run
+from symscm.queries.worlds import World, warn
+from symscm.runtime.errors import unknown_name
+from symscm.runtime.steady import NegativeAmountError
+
+METHODS = ("auto", "quantile", "gaussian", "lna", "paths")
+CHOSEN = "it was asked for"
+
+
+def check_method(method: str) -> None:
+    if method not in METHODS:
+        raise unknown_name(method, "method", METHODS)
+
+
+def choose(worlds: Sequence[World], runs: int) -> tuple[str, str]:
+    """lna where it is accurate, else paths where ``runs`` runs are affordable, else lna with a warning."""
+    try:
+        doubt = next(filter(None, (world.not_gaussian for world in worlds)), "")
+    except NegativeAmountError:
+        return "quantile", "the rate equations go below zero, and only the exact laws stop there"
+    if not doubt:
+        return "lna", "there is one stable state, with molecules enough for Gaussian fluctuations"
+    obstacle = next(filter(None, (world.uncountable for world in worlds)), "")
+    marginal = any(world.steady.relaxation == 0 for world in worlds)
+    if marginal or not obstacle and runs * cost_of_run(worlds) <= 5 * EVENT_BUDGET:
+        return "paths", doubt
+    obstacle = obstacle or "Simulating it would take long; method='paths' does so all the same."
+    warn(f"The Gaussian answer is rough, because {doubt}. {obstacle}")
+    return "lna", f"{doubt}, but the process cannot be simulated quickly"

@@ -1,0 +1,34 @@
+"""A network's generated simulator and rate equations, which need no derivation."""
+
+from __future__ import annotations
+
+from types import ModuleType
+
+from symscm.codegen.importing import import_generated
+from symscm.network import Network
+from symscm.runtime.equations import Equations
+from symscm.runtime.errors import SymscmError
+
+
+def module_key(network: Network, kind: str) -> str:
+    if not isinstance(network, Network):
+        raise SymscmError(f"{network!r} is not a Network. Read it with symscm.load first.")
+    return f"{network.fingerprint[:24]}_{kind}"
+
+
+def equations_of(network: Network) -> Equations:
+    def source() -> str:
+        from symscm.codegen.simulator import equations_source
+
+        return equations_source(network)
+
+    return import_generated(module_key(network, "equations"), source).EQUATIONS
+
+
+def simulator_of(network: Network) -> ModuleType:
+    def source() -> str:
+        from symscm.codegen.simulator import simulator_source
+
+        return simulator_source(network)
+
+    return import_generated(module_key(network, "gillespie"), source)

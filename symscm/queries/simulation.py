@@ -1,0 +1,223 @@
+"""Trajectories from the generated simulator, with labels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from symscm.network import Network
+from symscm.network.algebra import fresh_name
+from symscm.queries.modules import simulator_of
+from symscm.queries.remote import spread_over
+from symscm.runtime.equations import CLOCK, Equations
+from symscm.runtime.errors import SymscmError, check_count, unknown_name
+from symscm.runtime.interventions import Do, Initial, Reservoir, by_names, form_of
+
+
+def simulate(
+    network: Network,
+    times: Any,
+    runs: int = 1,
+    seed: Any = None,
+    do: Do | None = None,
+    method: str = "ssa",
+    threads: int | None = None,
+    executor: Any = None,
+    *,
+    species: Sequence[str] | None = None,
+    summary: bool = False,
+    start: float = 0.0,
+    max_events: float = 1e10,
+) -> xr.Dataset:
+    """Trajectories from the initial state at time 0: a variable for each species, by (run, time).
+
+    Args:
+        network: The network.
+        times: The times to record. A single time gives final states.
+        runs: How many trajectories.
+        seed: One seed gives one result, whatever the threads, the executor and the times.
+        do: The intervention. An array gives each run its own value.
+        method: "ssa" is Gillespie's exact method; "ode" is the deterministic path.
+        threads: By default, one for each core.
+        executor: A Dask client or a concurrent.futures executor.
+        species: What to record; by default every species and output.
+        summary: Give only the mean and sd, by (statistic, time), in constant memory.
+        start: When the intervention begins.
+        max_events: A run that is heading for more events than this is refused.
+    """
+    simulator = simulator_of(network)
+    equations = simulator.EQUATIONS
+    options = {
+        "threads": threads,
+        "max_events": max_events,
+        "spread": spread_over(executor, simulator),
+    }
+    names = recorded_names(equations, species)
+    if summary:
+        chosen = _chosen(equations, equations.species if species is None else species)
+        if method != "ssa" or start or not equations.outputs.keys().isdisjoint(chosen):
+            raise SymscmError(
+                "A summary is of species, with method='ssa' and start=0. Summarise the paths yourself otherwise."
+            )
+        moments = np.stack(simulator.summarise(times, runs, seed, do, species=chosen, **options))
+        variables = dict(zip(chosen, np.moveaxis(moments, -1, 0), strict=True))
+        return labelled(variables, {"statistic": ["mean", "sd"], "time": _grid(times)})
+    paths = simulator.simulate(times, runs, seed, do, method, species=names, start=start, **options)
+    return labelled(
+        named_paths(equations, paths, names, _grid(times), species),
+        {"run": None, "time": _grid(times)},
+    )
+
+
+def twins(
+    network: Network,
+    times: Any,
+    do: Do | None,
+    runs: int = 1,
+    seed: Any = None,
+    *,
+    given: Do | None = None,
+    start: float = 0.0,
+    path: pd.DataFrame | None = None,
+    species: Sequence[str] | None = None,
+    threads: int | None = None,
+    executor: Any = None,
+) -> xr.Dataset:
+    """Factual and counterfactual trajectories that share every reaction's clock, by (world, run, time).
+
+    Both worlds are under ``given``, and from ``start`` on the second is under ``do`` too. With a
+    ``path`` as ``events`` gives it, the factual world is exactly that path.
+    """
+    simulator = simulator_of(network)
+    equations = simulator.EQUATIONS
+    names = recorded_names(equations, species)
+    if path is None:
+        spread = spread_over(executor, simulator)
+        pair = simulator.twins(
+            times, runs, seed, do, given, threads, species=names, start=start, spread=spread
+        )
+    else:
+        if not {"time", "reaction"} <= set(getattr(path, "columns", ())):
+            raise SymscmError(
+                "path must be a DataFrame with the columns time and reaction, as events gives it."
+            )
+        position = {reaction.name: at for at, reaction in enumerate(equations.reactions)}
+        for name in set(path["reaction"]) - position.keys():
+            raise unknown_name(name, "reaction", position)
+        listed = simulator.EventPath(path["time"], [position[name] for name in path["reaction"]])
+        pair = simulator.replay(listed, times, runs, seed, do, given, species=names, start=start)
+    worlds = [named_paths(equations, paths, names, _grid(times), species) for paths in pair]
+    variables = {name: np.stack([world[name] for world in worlds]) for name in worlds[0]}
+    return labelled(
+        variables, {"world": ["factual", "counterfactual"], "run": None, "time": _grid(times)}
+    )
+
+
+def events(
+    network: Network, until: float, seed: Any = None, do: Do | None = None, run: int = 0
+) -> pd.DataFrame:
+    """The time and the reaction of every firing, in the run that ``simulate`` gives for this seed."""
+    simulator = simulator_of(network)
+    listed = simulator.events(until, seed, do, run)
+    names = [reaction.name for reaction in simulator.EQUATIONS.reactions]
+    return pd.DataFrame(
+        {"time": listed.times, "reaction": pd.Categorical.from_codes(listed.reactions, names)}
+    )
+
+
+def sweep(
+    network: Network,
+    over: Mapping[Any, Any],
+    times: Any,
+    runs: int = 1,
+    seed: Any = None,
+    do: Do | None = None,
+    **options: Any,
+) -> xr.Dataset:
+    """``simulate`` for every combination of some values, by (do_<name>, ..., run, time).
+
+    ``over`` maps each name to its values, or to an Initial or a Reservoir of them. The options are
+    those of ``simulate``.
+    """
+    check_count("runs", runs)
+    if options.get("summary"):
+        raise SymscmError(
+            "A summary would mix the values of a sweep. Ask for few times and species instead."
+        )
+    actions = by_names(over)
+    for name, action in actions.items():
+        if form_of(action) == "Target" or name in by_names(do):
+            raise SymscmError(
+                f"{name} cannot be swept while it has a Target or is in do. Sweep a rate."
+            )
+    axes = {name: np.ravel(a if form_of(a) == "Hold" else a.value) for name, a in actions.items()}
+    shape = [*map(len, axes.values()), runs]
+    forms: dict[str, Any] = {"Hold": np.asarray, "Initial": Initial, "Reservoir": Reservoir}
+    grids = zip(actions.items(), np.meshgrid(*axes.values(), indexing="ij"), strict=True)
+    swept = {
+        name: forms[form_of(action)](np.repeat(grid.ravel(), runs))
+        for (name, action), grid in grids
+    }
+    flat = simulate(network, times, math.prod(shape), seed, by_names(do) | swept, **options)
+    variables = {str(name): values.to_numpy().reshape(*shape, -1) for name, values in flat.items()}
+    return labelled(
+        variables,
+        {f"do_{name}": axis for name, axis in axes.items()} | {"run": None, "time": _grid(times)},
+    )
+
+
+def labelled(variables: Mapping[str, np.ndarray], coordinates: Mapping[str, Any]) -> xr.Dataset:
+    """A Dataset. A dimension gives way, with a trailing underscore, to a species of its name."""
+    dimensions = {fresh_name(name, variables): labels for name, labels in coordinates.items()}
+    return xr.Dataset(
+        {
+            name: xr.Variable(tuple(dimensions), values, fastpath=True)
+            for name, values in variables.items()
+        },
+        {name: labels for name, labels in dimensions.items() if labels is not None},
+    )
+
+
+def _grid(times: Any) -> np.ndarray:
+    return np.array(times, dtype=float, ndmin=1)
+
+
+def _chosen(equations: Equations, species: Sequence[str] | None) -> list[str]:
+    known = dict.fromkeys([*equations.species, *equations.outputs])
+    names = list(
+        known if species is None else [species] if isinstance(species, str) else map(str, species)
+    )
+    for name in names:
+        if name not in known:
+            raise unknown_name(name, "species or output", known)
+    return names
+
+
+def recorded_names(equations: Equations, species: Sequence[str] | None) -> list[str]:
+    """The species to record, and whatever the chosen outputs read."""
+    needs = (
+        equations.reads(equations.outputs[name]) if name in equations.outputs else [name]
+        for name in _chosen(equations, species)
+    )
+    return list(dict.fromkeys(name for names in needs for name in names if name != CLOCK))
+
+
+def named_paths(
+    equations: Equations,
+    paths: np.ndarray,
+    recorded: Sequence[str],
+    times: np.ndarray,
+    species: Sequence[str] | None,
+) -> dict[str, np.ndarray]:
+    values = dict(zip(recorded, np.moveaxis(paths, -1, 0), strict=True)) | {CLOCK: times}
+    return {
+        name: equations.apply(equations.outputs[name], values) + np.zeros(paths.shape[:2])
+        if name in equations.outputs
+        else values[name]
+        for name in _chosen(equations, species)
+    }

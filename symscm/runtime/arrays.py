@@ -1,0 +1,112 @@
+"""Arithmetic that serves NumPy arrays and torch tensors alike, so that a law is written once."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+Array = Any  # a number, a NumPy array or a torch tensor
+
+
+def namespace(*arrays: Array) -> Any:
+    """torch if any of the arrays is a tensor, and otherwise NumPy."""
+    torch = sys.modules.get("torch")
+    tensor = getattr(torch, "Tensor", ())
+    return torch if any(isinstance(array, tensor) for array in arrays) else np
+
+
+def floats(value: Array, like: Array = None) -> Array:
+    """The value in double precision; a tensor if it is one or if ``like`` is."""
+    xp = namespace(value, like)
+    if xp is np:
+        return np.asarray(value, dtype=float)[()]
+    return value.double() if isinstance(value, xp.Tensor) else xp.tensor(value, dtype=xp.float64)
+
+
+def plain(value: Array) -> np.ndarray:
+    """The value as a NumPy array, outside any gradient."""
+    return np.asarray(value if namespace(value) is np else value.detach().cpu())
+
+
+def stack(values: Sequence[Array]) -> Array:
+    """Values of any shapes that broadcast, side by side along a new last axis."""
+    xp = namespace(*values)
+    if xp is np:
+        return np.stack(np.broadcast_arrays(*values), -1) if values else np.zeros(0)
+    return xp.stack(xp.broadcast_tensors(*(floats(value, xp.zeros(())) for value in values)), -1)
+
+
+def elementwise(name: str) -> Callable[..., Array]:
+    """The function of this name in whichever library its arguments come from."""
+
+    def function(*arguments: Array) -> Array:
+        for argument in arguments:
+            if hasattr(argument, "traced"):  # a value in a kernel that is being compiled
+                return argument.traced(name, *arguments)
+        xp = namespace(*arguments)
+        if xp is not np:
+            like = xp.zeros(())
+            arguments = tuple(floats(argument, like) for argument in arguments)
+            if name == "where":
+                arguments = (arguments[0] != 0, *arguments[1:])
+        if name == "factorial":
+            from scipy import special
+
+            return (
+                special.gamma(arguments[0] + 1) if xp is np else (arguments[0] + 1).lgamma().exp()
+            )
+        return getattr(xp, name)(*arguments)[()]
+
+    return function
+
+
+absolute = elementwise("absolute")
+acos = elementwise("acos")
+acosh = elementwise("acosh")
+asin = elementwise("asin")
+asinh = elementwise("asinh")
+atan = elementwise("atan")
+atanh = elementwise("atanh")
+ceil = elementwise("ceil")
+cos = elementwise("cos")
+cosh = elementwise("cosh")
+exp = elementwise("exp")
+factorial = elementwise("factorial")
+floor = elementwise("floor")
+log = elementwise("log")
+maximum = elementwise("maximum")
+minimum = elementwise("minimum")
+sign = elementwise("sign")
+sin = elementwise("sin")
+sinh = elementwise("sinh")
+sqrt = elementwise("sqrt")
+tan = elementwise("tan")
+tanh = elementwise("tanh")
+where = elementwise("where")
+
+
+def distinct(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Some rows that stand for all, and for each row its place among those.
+
+    Hashing makes this several times faster than np.unique. A collision leaves a duplicate.
+    """
+    count = len(columns[0])
+    slots = np.zeros(count, np.uint64)
+    for column in columns:
+        slots += np.ascontiguousarray(column, dtype=float).view(np.uint64)
+        slots ^= slots >> np.uint64(32)
+        slots *= np.uint64(0x9E3779B97F4A7C15)
+    bits = count.bit_length() + 2
+    slot = (slots >> np.uint64(64 - bits)).view(np.int64)
+    rows = np.arange(count)
+    owners = np.empty(1 << bits, np.int64)
+    owners[slot] = rows
+    first = owners[slot]
+    for column in columns:
+        np.copyto(first, rows, where=column[first] != column)
+    kept = np.flatnonzero(first == rows)
+    rows[kept] = np.arange(len(kept))
+    return kept, rows[first]

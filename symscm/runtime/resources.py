@@ -1,0 +1,46 @@
+"""Time and memory, as the user meets them."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from symscm.runtime.errors import SymscmError
+
+
+class Progress:
+    """A line on standard error, for work that has taken over two seconds."""
+
+    def __init__(self, label: str) -> None:
+        self.label, self.next, self.shown = label, time.monotonic() + 2, False
+
+    def show(self, part: float) -> None:
+        if time.monotonic() >= self.next:
+            self.next, self.shown = time.monotonic() + (0.2 if sys.stderr.isatty() else 2), True
+            print(f"\r{self.label}: {part:4.0%}", end="", file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        if self.shown:
+            print(f"\r{self.label}: done", file=sys.stderr)
+
+
+def allocate(shape: Sequence[int]) -> np.ndarray:
+    """An empty array, or a refusal if it could never be filled."""
+    size = 8 * math.prod(map(int, shape))
+    memory = (
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if os.name == "posix" else math.inf
+    )
+    try:
+        if size < 0.8 * memory:
+            return np.empty(shape)
+    except MemoryError:
+        pass
+    raise SymscmError(
+        f"The result would take {size / 1e9:,.1f} GB, which does not fit in memory. Ask for fewer "
+        "runs, draws, times or species, or for a summary."
+    )

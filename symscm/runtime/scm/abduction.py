@@ -1,0 +1,290 @@
+"""Counterfactuals in three steps: abduct the noise, intervene, and predict."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from symscm.runtime.arrays import plain
+from symscm.runtime.errors import SymscmError, check_count, listing, unknown_name
+from symscm.runtime.interventions import Do, Setting, merged
+from symscm.runtime.observations import (
+    Noise,
+    Observations,
+    completed,
+    impossible,
+    read_observations,
+)
+from symscm.runtime.scm.first_order import tensor
+from symscm.runtime.scm.models import noise_site
+from symscm.runtime.scm.network import EQUATIONS
+from symscm.runtime.scm.sites import Count, Normal
+from symscm.runtime.scm.structure import Amounts, as_method, generator_for, setting_for, unfold
+
+MOST_PARTICLES = 4_000_000  # over all cells of one call
+LEAST_EFFECTIVE_SIZE = 10
+RELAXATION = 0.5  # the error, in molecules, that stands in for an exact match where none can occur
+
+
+@dataclass(frozen=True)
+class Abduction:
+    """Draws given the observation, each as (cell, draw)."""
+
+    noise: Amounts
+    factual: Amounts
+    effective_size: Tensor  # of the importance sample, for each cell
+
+
+class Counterfactual(dict):
+    """Counterfactual amounts by name, each as (cell, draw), and the abduction that they rest on."""
+
+    def __init__(self, amounts: Amounts, abduction: Abduction) -> None:
+        super().__init__(amounts)
+        self.factual, self.effective_size = abduction.factual, abduction.effective_size
+
+
+def counterfactual(
+    observed: Mapping[Any, Any],
+    do: Do | None,
+    draws: int = 1000,
+    method: str = "quantile",
+    seed: Any = None,
+    *,
+    noise: Noise = 0.0,
+    given: Do | None = None,
+    inference: str = "importance",
+) -> Counterfactual:
+    """What the observed cells would have been under ``do``. The other arguments are ``abduct``'s."""
+    random = generator_for(seed)
+    abduction = abduct(
+        observed, draws, method, random, noise=noise, given=given, inference=inference
+    )
+    return predict(abduction, merged(given, do), method, random)
+
+
+def predict(
+    abduction: Abduction, do: Do | None, method: str = "quantile", seed: Any = None
+) -> Counterfactual:
+    """Run the abducted noise through the mechanisms under ``do``."""
+    random = generator_for(seed)
+    shape = next(iter(abduction.factual.values())).shape
+
+    def draw(name: str, law: Normal) -> Tensor:
+        known = name in abduction.noise
+        noise = abduction.noise[name] if known else torch.from_numpy(random.standard_normal(shape))
+        return as_method(law, method).assign(noise)
+
+    amounts = unfold(setting_for(do, method, per_cell=True), draw)
+    shape = torch.broadcast_shapes(shape, *(amount.shape for amount in amounts.values()))
+    return Counterfactual(
+        {name: amount.expand(shape) for name, amount in amounts.items()}, abduction
+    )
+
+
+def abduct(
+    observed: Mapping[Any, Any],
+    draws: int = 1000,
+    method: str = "quantile",
+    seed: Any = None,
+    *,
+    noise: Noise = 0.0,
+    given: Do | None = None,
+    inference: str = "importance",
+    steps: int = 1000,
+) -> Abduction:
+    """The noise of observed cells.
+
+    Args:
+        observed: For each name an amount, or one for each cell; NaN is a missing value.
+        draws: How many draws for each cell.
+        method: "quantile" is the inverse-CDF SCM, and "gaussian" its Gaussian approximation.
+        seed: A whole number or a NumPy Generator.
+        noise: The standard deviation of measurement, for all names or by name.
+        given: The intervention under which the cells were observed.
+        inference: "importance" is exact for complete, exact observations, and otherwise samples.
+            "svi" fits independent Normals to the noise of the Gaussian SCM, in ``steps`` steps.
+    """
+    check_count("draws", draws)
+    if inference not in ("importance", "svi"):
+        raise unknown_name(inference, "inference", ("importance", "svi"))
+    setting, random = setting_for(given, method, per_cell=True), generator_for(seed)
+    seen = completed(EQUATIONS, setting, read_observations(EQUATIONS, observed, noise))
+    if inference == "svi":
+        fitted = _fit_noise(setting, seen, method, draws, steps, random)
+        sampler = _Sampler(setting, seen, method, draws, random, fitted)
+        return sampler.result(torch.full((seen.cells,), math.nan))
+    sampler = _Sampler(setting, seen, method, draws, random)
+    if sampler.log_weight.shape[1] == 1 and sampler.log_weight.isfinite().all():
+        return sampler.result(torch.full((seen.cells,), float(draws)))
+    wanted = max(draws, 100) * draws / max(sampler.effective_size().min().item(), 0.5)
+    particles = int(
+        max(draws, min(1.5 * wanted, 200 * max(draws, 1000), MOST_PARTICLES / seen.cells))
+    )
+    sampler = _Sampler(setting, seen, method, particles, random)
+    return sampler.resampled(draws)
+
+
+class _Sampler:
+    """One pass through the mechanisms. Observed sites are abducted, and the others drawn."""
+
+    def __init__(
+        self,
+        setting: Setting,
+        seen: Observations,
+        method: str,
+        particles: int,
+        random: np.random.Generator,
+        fitted: Amounts | None = None,
+    ) -> None:
+        self.seen, self.method, self.random, self.fitted = seen, method, random, fitted
+        self.shape = (seen.cells, particles)
+        self.noise: Amounts = {}
+        self.log_weight = torch.zeros(seen.cells, 1, dtype=torch.float64)
+        self.ruled_out: dict[str, np.ndarray] = {}
+        self.amounts = unfold(setting, self._draw)
+        for name in seen.values:
+            if seen.noise[name] or name not in self.noise:
+                self._weigh(name, self._fit_of(name))
+
+    def _prior(self, name: str) -> Tensor:
+        if self.fitted is not None:
+            return self.fitted[name]
+        return torch.from_numpy(self.random.standard_normal(self.shape))
+
+    def _weigh(self, name: str, log_likelihood: Tensor) -> None:
+        missing = tensor(self.seen.values[name])[:, None].isnan()
+        log_likelihood = torch.where(missing, 0.0, log_likelihood.detach())
+        self.ruled_out[name] = plain(log_likelihood.isneginf().all(-1))
+        self.log_weight = self.log_weight + log_likelihood
+
+    def _draw(self, name: str, law: Normal) -> Tensor:
+        law = as_method(law, self.method)
+        if name not in self.seen.values:
+            self.noise[name] = self._prior(name)
+            return law.assign(self.noise[name])
+        value, error = tensor(self.seen.values[name])[:, None], self.seen.noise[name]
+        missing, value = value.isnan(), value.nan_to_num()
+        if error:
+            self.noise[name] = (
+                self._prior(name) if self.fitted else self._towards(name, law, value, missing)
+            )
+            return law.assign(self.noise[name])
+        if isinstance(law, Count) and (value % 1).any():
+            raise impossible(
+                plain(value[:, 0] % 1 > 0), f"{name} is a count, and this is no whole number"
+            )
+        unused = not missing.any() and (isinstance(law, Count) or law.variance.all())
+        prior = (
+            tensor(0).expand(self.shape if isinstance(law, Count) else ())
+            if unused
+            else self._prior(name)
+        )
+        self.noise[name], log_likelihood = law.abduct(value, prior, self.random)
+        self._weigh(name, log_likelihood)
+        if not missing.any():
+            return value
+        self.noise[name] = torch.where(missing, prior, self.noise[name])
+        return torch.where(missing, law.assign(prior), value)
+
+    def _towards(self, name: str, law: Normal, value: Tensor, missing: Tensor) -> Tensor:
+        """Propose noise near what a noisy reading suggests, so that few draws are wasted."""
+        sd = torch.where(missing, 0.0, law.sd).detach()
+        variance = self.seen.noise[name] ** 2 + (0.5 if isinstance(law, Count) else 0)
+        centre = sd * (value - law.mean.detach()) / (sd**2 + variance)
+        width = (variance / (sd**2 + variance)).sqrt()
+        standard = self._prior(name)
+        noise = centre + width * standard
+        self._weigh(name, (standard**2 - noise**2) / 2 + width.log())
+        return noise
+
+    def _fit_of(self, name: str) -> Tensor:
+        """The log-likelihood of a noisy reading, or of a reading of something without noise."""
+        value, error = tensor(self.seen.values[name])[:, None], self.seen.noise[name]
+        gap = (self.amounts[name] - value).abs()
+        if error:
+            return -((gap / error) ** 2) / 2
+        # An output has its own unit, so its window is a twentieth of its spread.
+        window = self.amounts[name].expand(self.shape).std(-1, correction=0)[:, None] / 20
+        window = window if name in EQUATIONS.outputs else RELAXATION
+        return torch.where(gap <= window + 1e-7 * value.abs(), 0.0, -torch.inf)
+
+    def effective_size(self) -> Tensor:
+        weights = self.log_weight.expand(self.shape).softmax(-1)
+        return (1 / (weights**2).sum(-1)).nan_to_num()
+
+    def result(self, effective_size: Tensor, chosen: Tensor | None = None) -> Abduction:
+        def take(values: Amounts) -> Amounts:
+            whole = {name: value.expand(self.shape) for name, value in values.items()}
+            return (
+                whole
+                if chosen is None
+                else {name: v.gather(1, chosen) for name, v in whole.items()}
+            )
+
+        return Abduction(take(self.noise), take(self.amounts), effective_size)
+
+    def resampled(self, draws: int) -> Abduction:
+        size = self.effective_size()
+        for name, cells in self.ruled_out.items():
+            if cells.any():
+                raise impossible(
+                    cells, f"the model never gives {name} that amount, given its parents"
+                )
+        if (size < LEAST_EFFECTIVE_SIZE).any():
+            raise SymscmError(
+                f"Too few draws fit cell {listing(np.flatnonzero(size < LEAST_EFFECTIVE_SIZE), 5)}: "
+                f"the effective sample size is {size.min():.1f}. Observe more of the parents, give "
+                "noise=, or use inference='svi' or method='lna'."
+            )
+        edges = self.log_weight.expand(self.shape).softmax(-1).cumsum(-1)
+        places = (self.random.permutation(draws) + self.random.random((self.seen.cells, 1))) / draws
+        return self.result(size, torch.searchsorted(edges, tensor(places) * edges[:, -1:]))
+
+
+def _fit_noise(
+    setting: Setting,
+    seen: Observations,
+    method: str,
+    draws: int,
+    steps: int,
+    random: np.random.Generator,
+) -> Amounts:
+    """Stochastic variational inference, with each exact observation relaxed to a narrow Normal."""
+    if method != "gaussian":
+        raise SymscmError("SVI needs gradients, which counts do not have. Use method='gaussian'.")
+    sites = {}
+
+    def relaxed() -> None:
+        def draw(name: str, law: Normal) -> Tensor:
+            sites[name] = noise_site(name)
+            return as_method(law, method).assign(
+                pyro.sample(sites[name], dist.Normal(tensor(0), 1.0))
+            )
+
+        with pyro.plate(noise_site("cells of the batch"), seen.cells, dim=-2):
+            amounts = unfold(setting, draw)
+            for name, values in seen.values.items():
+                value = tensor(values)[:, None]
+                reading = dist.Normal(amounts[name], seen.noise[name] or RELAXATION)
+                pyro.sample(name, reading.mask(~value.isnan()), obs=value.nan_to_num())
+
+    with torch.random.fork_rng(), pyro.get_param_store().scope(), pyro.poutine.block():
+        torch.manual_seed(random.integers(2**62).item())
+        guide = pyro.infer.autoguide.AutoNormal(
+            relaxed, init_loc_fn=pyro.infer.autoguide.init_to_mean
+        )
+        optimiser = pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.02 ** (1 / steps)})
+        svi = pyro.infer.SVI(relaxed, guide, optimiser, pyro.infer.Trace_ELBO())
+        for _ in range(steps):
+            svi.step()
+        with torch.no_grad(), pyro.plate(noise_site("draws of a cell"), draws, dim=-1):
+            fitted = guide()
+    return {name: fitted[site] for name, site in sites.items()}

@@ -1,0 +1,133 @@
+"""The deterministic path: the rate equations, with events."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from symscm.runtime.equations import CLOCK, Equations
+from symscm.runtime.errors import SymscmError
+from symscm.runtime.interventions import Setting
+from symscm.runtime.kinetics import Kinetics
+from symscm.runtime.simulator.events import (
+    LONGEST_CASCADE,
+    apply_one_event,
+    event_memory,
+    next_alarm,
+)
+from symscm.runtime.steady import check_rates
+
+
+def integrate(
+    equations: Equations, setting: Setting, times: np.ndarray, names: list[str]
+) -> np.ndarray:
+    """The values of some species and parameters on the grid, as (time, name)."""
+    state: dict[Any, Any] = setting.values | dict(
+        event_memory(equations, setting.values[CLOCK] > 0)
+    )
+    state |= {("open", name): np.float64(name not in setting.held) for name in equations.values}
+    path = np.empty((len(times), len(names)))
+    done = 0
+    while True:
+        _apply_events(equations, state)
+        reached = np.searchsorted(times, state[CLOCK], side="right")
+        path[done:reached] = [state[name] for name in names]
+        if reached == len(times):
+            return path
+        end = min(float(next_alarm(equations, state)), times[-1])
+        if end - state[CLOCK] <= 1e-14 * end + 1e-290 or not equations.changing:
+            done = np.searchsorted(times, end)
+            path[reached:done] = [state[name] for name in names]
+            state[CLOCK] = np.float64(end)
+        else:
+            kinetics = Kinetics(equations, Setting(state, setting.held, setting.pushed))
+            done = reached + _segment(
+                equations, kinetics, state, end, times[reached:], path[reached:], names
+            )
+
+
+def _apply_events(equations: Equations, state: dict[Any, Any]) -> None:
+    for _ in range(LONGEST_CASCADE):
+        if not apply_one_event(equations, state):
+            return
+    raise SymscmError(
+        f"At time {state[CLOCK]:.6g} events trigger each other without end. Break the loop."
+    )
+
+
+def _segment(
+    equations: Equations,
+    kinetics: Kinetics,
+    state: dict[Any, Any],
+    end: float,
+    times: np.ndarray,
+    path: np.ndarray,
+    names: list[str],
+) -> int:
+    """Advance ``state`` to ``end`` or until a trigger flips. Returns the grid points filled in."""
+    from scipy.integrate import LSODA
+
+    start, last = float(state[CLOCK]), np.nextafter(end, 0)
+
+    def flow(time: float, amounts: np.ndarray, jacobian: bool) -> Any:
+        kinetics.fixed[0] = min(time, last)  # what switches at the end belongs to the next segment
+        return kinetics.flow(amounts, jacobian)
+
+    def flipped(time: float) -> bool:
+        now = (
+            state
+            | dict(zip(kinetics.species, between(time), strict=True))
+            | {CLOCK: np.float64(time)}
+        )
+        return any(
+            equations.apply(e.trigger, now) != state["true", e.name] for e in equations.events
+        )
+
+    first = flow(start, kinetics.start, True)
+    check_rates(kinetics, first.rates)
+    pace = max(abs(first.jacobian).max(), 1 / (end - start))
+    present = kinetics.start[kinetics.start != 0]
+    scale = abs(present).min() if present.size else abs(first.drift).max() / pace or 1
+    follows_time = equations.time_varying or equations.events
+    solver = LSODA(
+        lambda time, amounts: flow(time, amounts, False).drift,
+        start,
+        kinetics.start,
+        end,
+        # Long steps could jump over a pulse, or over a trigger that is true only briefly.
+        max_step=(end - start) / 1000 if follows_time else math.inf,
+        rtol=1e-9,
+        atol=1e-12 * scale,
+        jac=lambda time, amounts: flow(time, amounts, True).jacobian,
+    )
+    place = {name: at for at, name in enumerate(kinetics.species)}
+    moving = [at for at, name in enumerate(names) if name in place]
+    sources = [place[names[at]] for at in moving]
+    constants, done = [state[name] for name in names], 0
+    while True:
+        before = solver.t
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            solver.step()
+        if solver.status == "failed" or solver.t == before or not np.isfinite(solver.y).all():
+            raise SymscmError(
+                f"The rate equations cannot be followed past time {before:.6g}: the network "
+                "explodes there, or a rate stops being finite. Ask for an earlier time."
+            )
+        between, now = solver.dense_output(), solver.t
+        stopped = bool(equations.events) and flipped(now)
+        while stopped and before < (middle := (before + now) / 2) < now:
+            before, now = (before, middle) if flipped(middle) else (middle, now)
+        reached = np.searchsorted(times, now)
+        if reached > done:
+            path[done:reached] = constants
+            path[done:reached, moving] = between(times[done:reached])[sources].T
+            done = reached
+        if stopped or solver.status == "finished":
+            state |= dict(zip(kinetics.species, between(now), strict=True)) | {
+                CLOCK: np.float64(now)
+            }
+            return int(done)

@@ -1,0 +1,206 @@
+"""Checks the arguments of a simulation, and takes it through its phases."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symscm.runtime.equations import CLOCK
+from symscm.runtime.errors import SymscmError, check_count, listing, unknown_name
+from symscm.runtime.interventions import Do, Setting, by_names, form_of, in_counts, merged, resolve
+from symscm.runtime.resources import Progress, allocate
+from symscm.runtime.settling import targets_solved
+from symscm.runtime.simulator.jobs import (
+    Job,
+    random_key,
+    record,
+    run_chunk,
+    thread_count,
+)
+from symscm.runtime.simulator.network import EQUATIONS
+from symscm.runtime.simulator.ode import integrate
+from symscm.runtime.simulator.replay import IMPOSSIBLE_EVENT, replayer
+from symscm.runtime.simulator.step import (
+    FIRST_WORLD_ROW,
+    ROWS,
+    SET_BY_EVENTS,
+    TIME_ROW,
+    WORLD_SIZE,
+    world_rows,
+)
+from symscm.runtime.simulator.tables import forms_and_tables
+
+MAX_EVENTS = 1e10
+# Does the work of each chunk elsewhere, and yields the results in order.
+Spread = Callable[[Callable[[Job], Any], Iterable[Job]], Iterable[Any]]
+
+
+class EventPath(NamedTuple):
+    """Every firing of one run: its time, and its reaction's position in REACTIONS."""
+
+    times: np.ndarray
+    reactions: np.ndarray
+
+
+class Runner:
+    """The checked arguments of one call."""
+
+    def __init__(
+        self,
+        times: Any,
+        runs: int,
+        seed: Any,
+        species: Sequence[str] | None,
+        threads: int | None = None,
+        max_events: float = MAX_EVENTS,
+        spread: Spread | None = None,
+        method: str = "ssa",
+    ) -> None:
+        check_count("runs", runs)
+        try:
+            self.times = np.array(times, dtype=float, ndmin=1)
+            in_order = (np.diff(self.times, prepend=0) >= 0).all() and np.isfinite(self.times[-1])
+        except (TypeError, ValueError, IndexError):
+            in_order = False
+        if not in_order or self.times.ndim > 1:
+            raise SymscmError("times must be finite numbers, 0 or more, in increasing order.")
+        self.names = list(map(str, EQUATIONS.species if species is None else species))
+        for name in self.names:
+            if name not in EQUATIONS.values:
+                raise unknown_name(name, "species", EQUATIONS.species)
+        self.runs, self.random, self.threads = int(runs), random_key(seed), thread_count(threads)
+        self.max_events, self.spread, self.exact = float(max_events), spread, method == "ssa"
+        if self.exact:
+            _check_simulable()
+
+    def setting(self, do: Do | None, state: dict[str, Any] | None = None) -> Setting:
+        setting = resolve(EQUATIONS, targets_solved(EQUATIONS, do), state)
+        for name, value in setting.values.items() if do else ():
+            if value.shape not in ((), (1,), (self.runs,)):
+                raise SymscmError(
+                    f"do gives {name} {value.size} values for {self.runs} runs. Give one, or one for each run."
+                )
+        return in_counts(EQUATIONS, setting) if self.exact else setting
+
+    def job(
+        self, settings: list[Setting], times: np.ndarray, names: Sequence[str], start: float = 0.0
+    ) -> Job:
+        worlds = [world_rows(s.values, s.held, s.pushed, start > 0) for s in settings]
+        starts = np.concatenate(np.broadcast_arrays(*worlds), axis=1)
+        rows = [world * WORLD_SIZE + ROWS[name] for world in range(len(worlds)) for name in names]
+        key = random_key(self.random) if start else self.random  # a later phase has its own streams
+        return Job(
+            starts,
+            key,
+            range(self.runs),
+            float(start),
+            times,
+            np.array(rows, np.int64),
+            self.max_events,
+        )
+
+    def paths(
+        self, interventions: list[Do | None], start: float, given: Do | None = None
+    ) -> np.ndarray:
+        """Amounts as (run, time, world, name). Until ``start`` there is one world."""
+        if not 0 <= start <= self.times[-1]:
+            raise SymscmError(f"start is {start}. Give a time from 0 to the last of times.")
+        both = [merged(given, do) for do in interventions]
+        if start == 0:
+            return self._phase([self.setting(do) for do in both], self.times, self.names, 0)
+        early, late = np.split(self.times, [np.searchsorted(self.times, start)])
+        moving = list(dict.fromkeys([*EQUATIONS.changing, *SET_BY_EVENTS]))
+        before = self._phase([self.setting(given)], np.append(early, start), self.names + moving, 0)
+        state = dict(zip(moving, before[:, -1, 0, len(self.names) :].T, strict=True))
+        # A change of the initial state in `given` has been made, and must not be made again.
+        lasting = {
+            k: a for k, a in by_names(given).items() if k not in state or form_of(a) != "Initial"
+        }
+        settings = [self.setting(merged(lasting, do), state) for do in interventions]
+        after = self._phase(settings, late, self.names, start)
+        shared = np.repeat(before[:, :-1, :, : len(self.names)], len(settings), axis=2)
+        return np.concatenate([shared, after], axis=1)
+
+    def _phase(
+        self, settings: list[Setting], times: np.ndarray, names: list[str], start: float
+    ) -> np.ndarray:
+        shape = (self.runs, len(times), len(settings), len(names))
+        if not self.exact:
+            return self._integrate(settings[0], times, names, start).reshape(shape)
+        job = self.job(settings, times, names, start)
+        if not self.spread:
+            return record(job, self.threads).reshape(shape)
+        paths, first = allocate(shape), 0
+        for part in self.spread(run_chunk, job.chunks(min(-(-self.runs // 64), 256))):
+            paths[first : first + len(part)] = part.reshape(len(part), *shape[1:])
+            first += len(part)
+        return paths
+
+    def _integrate(
+        self, setting: Setting, times: np.ndarray, names: list[str], start: float
+    ) -> np.ndarray:
+        paths, progress = allocate((self.runs, len(times), len(names))), Progress("Integrating")
+        solved: dict[tuple[float, ...], int] = {}
+        varying = {name: np.resize(v, self.runs) for name, v in setting.values.items() if v.shape}
+        for run in range(self.runs):
+            own = {name: values[run] for name, values in varying.items()}
+            same = solved.setdefault(tuple(own.values()), run)
+            values = setting.values | own | {CLOCK: np.float64(start)}
+            paths[run] = (
+                paths[same]
+                if same < run
+                else integrate(EQUATIONS, replace(setting, values=values), times, names)
+            )
+            progress.show(run / self.runs)
+        progress.close()
+        return paths
+
+
+class ReplayRunner(Runner):
+    """A runner whose first world follows a recorded path."""
+
+    path: EventPath
+
+    def _phase(
+        self, settings: list[Setting], times: np.ndarray, names: list[str], start: float
+    ) -> np.ndarray:
+        job = self.job(settings * (2 // len(settings)), times, names, start)
+        first = np.searchsorted(self.path.times, start, side="right") if start else 0
+        when, which = self.path.times[first:], self.path.reactions[first:]
+        paths, progress = allocate((self.runs, len(times), 2 * len(names))), Progress("Replaying")
+        rates = np.zeros((2, len(EQUATIONS.reactions)))
+        for run in range(self.runs):
+            column = np.concatenate([np.zeros(FIRST_WORLD_ROW), job.starts[run % len(job.starts)]])
+            column[TIME_ROW] = start
+            state = column, column.view(np.uint64), forms_and_tables()[1], rates
+            status, at = replayer()(*state, job.key, run, when, which, times, job.rows, paths[run])
+            if status == IMPOSSIBLE_EVENT:
+                raise SymscmError(
+                    f"The path fires {EQUATIONS.reactions[which[at]].name} at time {when[at]:g}, when "
+                    "its rate is 0. Check that it is complete and starts from the initial state."
+                )
+            if status:
+                raise SymscmError(
+                    f"The rate of {EQUATIONS.reactions[at].name} is negative or not finite. Correct it."
+                )
+            progress.show(run / self.runs)
+        progress.close()
+        return paths.reshape(self.runs, len(times), 2, len(names))[:, :, : len(settings)]
+
+
+def _check_simulable() -> None:
+    if EQUATIONS.time_varying:
+        raise SymscmError(
+            f"{listing(EQUATIONS.time_varying)} depends on time other than by switching at set times, "
+            "which is not simulated exactly. Use method='ode', or a piecewise constant rate."
+        )
+    for reaction in EQUATIONS.reactions:
+        for name, step in reaction.change.items():
+            if step % 1:
+                raise SymscmError(
+                    f"Reaction {reaction.name} changes {name} by {step:g}, which is no whole number "
+                    "of molecules. Use method='ode', or rescale the reaction."
+                )

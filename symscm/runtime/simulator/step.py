@@ -1,0 +1,217 @@
+"""The parts of Gillespie's direct method that every kernel shares, on Traced values."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+from symscm.runtime.arrays import absolute, floor, minimum, where
+from symscm.runtime.equations import CLOCK, Reaction
+from symscm.runtime.simulator.events import (
+    LONGEST_CASCADE,
+    apply_one_event,
+    event_memory,
+    next_alarm,
+)
+from symscm.runtime.simulator.network import EQUATIONS
+from symscm.runtime.simulator.tracing import Emitter, Traced, positive_log
+
+# A trajectory's state is a column of rows. The rows of each world follow these shared ones.
+TIME_ROW, STOP_ROW, ARRIVAL_ROW, TOTAL_ROW, FIRED_ROW, CASCADE_ROW, RANDOM_ROW = range(7)
+FIRST_WORLD_ROW = RANDOM_ROW + 4
+INSTANT = 1e30  # how much faster a molecule leaves a held state: too fast for the clock to notice
+PUSHABLE = {name for pool in EQUATIONS.pools if len(pool) > 2 for name in pool}
+SET_BY_EVENTS = dict.fromkeys(name for event in EQUATIONS.events for name in event.assignments)
+ROW_KEYS = [
+    *dict.fromkeys([*EQUATIONS.species, *EQUATIONS.values]),
+    ("one",),
+    *(("free", name) for name in EQUATIONS.changing),
+    *((part, name) for name in sorted(PUSHABLE) for part in ("anchor", "speed")),
+    *(("open", name) for name in SET_BY_EVENTS),
+    *(key for key, _ in event_memory(EQUATIONS)),
+]
+ROWS = {key: row for row, key in enumerate(ROW_KEYS)}
+WORLD_SIZE = len(ROWS)
+NEVER_NEGATIVE = {*EQUATIONS.species, *EQUATIONS.rate_constants} - SET_BY_EVENTS.keys()
+
+
+class Column(dict):
+    """The state of a trajectory while a step is traced: rows by number, read on first use."""
+
+    def __missing__(self, row: int) -> Traced:
+        is_bits = RANDOM_ROW <= row < FIRST_WORLD_ROW
+        key = ROW_KEYS[(row - FIRST_WORLD_ROW) % WORLD_SIZE] if row >= FIRST_WORLD_ROW else None
+        self[row] = Traced("input", (row,), "bits" if is_bits else "float", key in NEVER_NEGATIVE)
+        return self[row]
+
+
+class World:
+    """One world's rows of a column, by name."""
+
+    def __init__(self, column: Column, index: int = 0) -> None:
+        self.column, self.first = column, FIRST_WORLD_ROW + index * WORLD_SIZE
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.column[TIME_ROW if key == CLOCK else self.first + ROWS[key]]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.column[self.first + ROWS[key]] = value
+
+
+@functools.cache
+def exits() -> dict[str, list[Reaction]]:
+    """The reactions that leave each pushable state."""
+    leaving: dict[str, list[Reaction]] = {name: [] for name in PUSHABLE}
+    for reaction in EQUATIONS.reactions:
+        for name, step in reaction.change.items():
+            if step < 0 and name in PUSHABLE:
+                leaving[name].append(reaction)
+    return leaving
+
+
+def propensity(reaction: Reaction, world: Any) -> Any:
+    """The law as written, and zero while a reactant is short.
+
+    A state that is held in a pool of three or more has its anchor at the held amount, and an
+    instant speed: a molecule that enters then leaves at once, or stays out if it could not.
+    """
+
+    def law(of: Reaction, instead: dict[str, Any]) -> Any:
+        reads = EQUATIONS.reads(of.rate)
+        return of.rate(*[instead[name] if name in instead else world[name] for name in reads])
+
+    states = {step: name for name, step in reaction.change.items() if name in PUSHABLE}
+    if not states:
+        rate = law(reaction, {})
+    else:
+        source, target = states[-1], states[1]
+        mobile = (world[source] - world["anchor", source]) * world["speed", source]
+        mobile = absolute(mobile)  # it is never negative, and this tells the tracer so
+        way_out = sum(law(onward, {target: 1.0}) for onward in exits()[target])
+        rate = where(
+            (world["speed", target] == 1) | (way_out > 0), law(reaction, {source: mobile}), 0.0
+        )
+    for name, count in reaction.needs.items():
+        if name not in states.values():
+            rate = where(world[name] >= count, rate, 0.0)
+    return rate
+
+
+def random_uniform(words: list[Traced]) -> Traced:
+    """A number in (0, 1) from xoshiro256+ (Blackman and Vigna), whose state is ``words``."""
+    first, second, third, fourth = words
+    bits = ((first + fourth) >> 12) | 0x3FF0000000000000
+    third, fourth = third ^ first, fourth ^ second
+    words[:] = (
+        first ^ fourth,
+        second ^ third,
+        third ^ (second << 17),
+        (fourth << 45) | (fourth >> 19),
+    )
+    return bits.reinterpret("float") - (1 - 2.0**-53)
+
+
+def run_events(column: Column, worlds: int) -> tuple[Any, Any]:
+    """Apply one due event in each world. Returns whether one was due, and whether all is sound."""
+    busy: Any = False
+    sound: Any = True
+    tolerance = 1e-9 if EQUATIONS.molecules_per_unit == 1 else 0.5
+    for world in (World(column, index) for index in range(worlds)):
+        busy = apply_one_event(EQUATIONS, world) | busy
+        for name in (name for name in EQUATIONS.changing if name in SET_BY_EVENTS):
+            count = floor(world[name] + 0.5)
+            whole = (absolute(count - world[name]) <= tolerance) & (count >= 0)
+            world[name] = where(whole, count, world[name])
+            sound = (whole | (world["open", name] == 0)) & sound
+    return busy, sound
+
+
+def tick(column: Column, worlds: int, total: Any, sound: Any = True, busy: Any = False) -> Traced:
+    """Draw the next firing. Returns its place below ``total``, or infinity if there is none.
+
+    A trajectory that would pass its next grid time stands still, random state and all, until it
+    has been recorded. So the grid never changes the path. A fault makes its arrival NaN.
+    """
+    rows = range(RANDOM_ROW, FIRST_WORLD_ROW)
+    words = [column[row] for row in rows]
+    arrival = column[TIME_ROW] - positive_log(random_uniform(words)) / total
+    place = random_uniform(words) * total
+    if EQUATIONS.alarms:
+        alarm = functools.reduce(
+            minimum, (next_alarm(EQUATIONS, World(column, w)) for w in range(worlds))
+        )
+        place, arrival = where(arrival < alarm, place, math.inf), minimum(alarm, arrival)
+    arrival = where((total < math.inf) & sound, arrival, math.nan)
+    moves = arrival <= column[STOP_ROW]
+    if busy is not False:
+        moves, arrival = moves & ~busy, where(busy, column[TIME_ROW], arrival)
+        column[CASCADE_ROW] = where(busy, column[CASCADE_ROW] + 1, 0.0)
+        arrival = where(column[CASCADE_ROW] > LONGEST_CASCADE, math.nan, arrival)
+    for row, word in zip(rows, words, strict=True):
+        column[row] = where(moves, word, column[row])
+    column[TIME_ROW] = where(moves, arrival, column[TIME_ROW])
+    column[ARRIVAL_ROW], column[TOTAL_ROW] = arrival, total
+    return where(moves, place, math.inf)
+
+
+def emit_step(
+    builder: Any, data: Any, width: int, stride: int, step: Callable[[Column], Any]
+) -> Any:
+    """Trace a step, and emit it for ``width`` columns at ``data``. Rows lie ``stride`` apart."""
+
+    def address(row: int) -> Any:
+        pointer = builder.gep(data, [numba.core.cgutils.intp_t(row * stride)], inbounds=True)
+        return builder.bitcast(pointer, emit.type_of("float").as_pointer())
+
+    emit = Emitter(builder, width, lambda row: builder.load(address(row), align=8))
+    column = Column()
+    result = emit(step(column))
+    changed = {
+        row: builder.bitcast(emit(value), emit.type_of("float"))
+        for row, value in column.items()
+        if getattr(value, "operation", None) != "input" or value.arguments != (row,)
+    }
+    for row, value in changed.items():
+        builder.store(value, address(row), align=8)
+    return result
+
+
+def scalar_step(step: Callable[[Column, int, Traced], Any]) -> Any:
+    """A traced step as a Numba function of one column, the number of worlds and one number."""
+
+    @intrinsic(prefer_literal=True)
+    def compiled(typing_context: Any, column: Any, worlds: Any, number: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            data = context.make_array(column)(context, builder, arguments[0]).data
+            given = Traced("given", (arguments[2],), "float")
+            return emit_step(
+                builder, data, 1, 1, lambda rows: step(rows, worlds.literal_value, given)
+            )
+
+        return numba.float64(column, worlds, numba.float64), generate
+
+    return compiled
+
+
+def world_rows(
+    values: dict[Any, Any], held: frozenset[str], pushed: frozenset[str], resumed: bool
+) -> np.ndarray:
+    """A world's rows at the start: one column, or one for each run where a value varies."""
+    rows = values | dict(event_memory(EQUATIONS, resumed)) | {("one",): 1.0}
+    for name in EQUATIONS.changing:
+        rows["free", name] = float(name not in held or name in pushed)
+    for name in PUSHABLE:
+        rows["anchor", name] = values[name] if name in pushed else 0.0
+        rows["speed", name] = INSTANT if name in pushed else 1.0
+    for name in SET_BY_EVENTS:
+        rows["open", name] = float(name not in held)
+    table = np.empty((max(np.size(rows[key]) for key in ROW_KEYS), WORLD_SIZE))
+    for row, key in enumerate(ROW_KEYS):
+        table[:, row] = rows[key]
+    return table

@@ -1,0 +1,84 @@
+"""The user's private cache, and writes that either complete or leave nothing behind."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import os
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import platformdirs
+
+from symscm.runtime.errors import SymscmError
+
+
+def cache_folder() -> Path:
+    """Where this very build of symscm keeps its files. Another build never reads them."""
+    chosen = os.environ.get("SYMSCM_CACHE") or platformdirs.user_cache_dir("symscm")
+    return _private_folder(Path(chosen) / _build_hash())
+
+
+@functools.cache
+def _private_folder(folder: Path) -> Path:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:  # a read-only home, as on many clusters: work without keeping anything
+        return Path(_scratch_folder().name)
+    status = folder.stat()
+    if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o077):
+        raise SymscmError(
+            f"The cache {folder} is open to other users, and symscm runs code from it. "
+            "Delete it, or set SYMSCM_CACHE to a folder of your own."
+        )
+    return folder
+
+
+@functools.cache
+def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="symscm-")
+
+
+@functools.cache
+def _build_hash() -> str:
+    templates = importlib.util.find_spec("symscm_templates")
+    assert templates and templates.origin
+    sources = [*Path(__file__).parent.rglob("*.py"), *Path(templates.origin).parent.glob("*.j2")]
+    # Networks are pickled, so they are stale under another Python or SymPy too.
+    sympy = importlib.util.find_spec("sympy.release")
+    assert sympy and sympy.origin
+    digest = hashlib.sha256(sys.version.encode())
+    for source in [*sorted(sources), Path(sympy.origin)]:
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def write_whole(contents: Mapping[Path, bytes]) -> None:
+    """Write every file beside its place first, so that a failure leaves the old ones as they were."""
+    with contextlib.ExitStack() as cleanup:
+        staged = {
+            path: cleanup.enter_context(_staged(path, data)) for path, data in contents.items()
+        }
+        for path, draft in staged.items():
+            draft.replace(path)
+
+
+@contextlib.contextmanager
+def _staged(path: Path, data: bytes) -> Iterator[Path]:
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        draft.write_bytes(data)
+        yield draft
+    except OSError as error:
+        raise SymscmError(
+            f"Cannot write {path}: {error.strerror}. Check the folder, its permissions and its space."
+        ) from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
