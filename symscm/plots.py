@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import io
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import networkx
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
@@ -105,3 +107,59 @@ def plot_effects(
     figure.supylabel("probability", fontsize="medium")
     figure.suptitle(literal(title), fontsize="medium")
     return figure
+
+
+def plot_graph(graph: networkx.DiGraph, axes: Any = None) -> Figure:
+    """A derivation's causal graph, from the top down: arrows activate, and red bars inhibit."""
+    loops = networkx.condensation(graph)
+    layers: list[list[str]] = []
+    for generation in networkx.topological_generations(loops):
+        groups = [
+            [node for node in graph if node in loops.nodes[loop]["members"]] for loop in generation
+        ]
+        layers += [[n for n in row if n is not None] for row in itertools.zip_longest(*groups)]
+    widest, places = max(map(len, layers)), {}
+    for depth, layer in enumerate(layers):
+        # Below their parents, and staggered so that long edges pass beside the nodes.
+        layer.sort(
+            key=lambda node: np.mean([places[p][0] for p in graph.pred[node] if p in places] or [0])
+        )
+        places |= {
+            node: (at - (len(layer) - 1) / 2 + 0.2 * (-1) ** depth, -depth)
+            for at, node in enumerate(layer)
+        }
+    size = (max(4, widest * (0.5 + 0.09 * max(map(len, graph)))), 0.62 * len(layers) + 0.3)
+    axes = axes or ShownFigure(figsize=size, layout="constrained").subplots()
+    boxes = {}
+    for node, (x, y) in places.items():
+        style = {
+            "boxstyle": "round",
+            "facecolor": "#eeeeee" if graph.nodes[node]["input"] else "#dbe9f6",
+            "edgecolor": "grey",
+        }
+        boxes[node] = axes.text(
+            x, y, literal(node), ha="center", va="center", bbox=style, fontsize=9
+        ).get_bbox_patch()
+    for source, target, sign in graph.edges(data="sign"):
+        head, colour = {
+            1: ("-|>", "black"),
+            -1: ("|-|,widthA=0,widthB=0.4", "firebrick"),
+            0: ("-|>", "darkgrey"),
+        }[sign]
+        bend = 0 if places[source][1] - places[target][1] == 1 else 0.35
+        arrow = {
+            "arrowstyle": head,
+            "color": colour,
+            "patchA": boxes[source],
+            "patchB": boxes[target],
+            "shrinkB": 3,
+        }
+        axes.annotate(
+            "",
+            places[target],
+            places[source],
+            arrowprops=arrow | {"connectionstyle": f"arc3,rad={bend}"},
+        )
+    axes.set(xlim=(-widest / 2 - 0.4, widest / 2 + 0.4), ylim=(0.6 - len(layers), 0.4))
+    axes.set_axis_off()
+    return axes.figure

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import ModuleType
 
 from symscm.runtime import errors
+from symscm.runtime.resources import waiting
 from symscm.storage import cache_folder, write_whole
 
 _IMPORTING = threading.RLock()
@@ -21,7 +22,8 @@ def import_generated(key: str, source: Callable[[], str]) -> ModuleType:
         if name not in sys.modules:
             path = cache_folder() / f"{name}.py"
             if not path.exists():
-                write_whole({path: source().encode()})
+                with waiting("Generating code"):
+                    write_whole({path: source().encode()})
             spec = importlib.util.spec_from_file_location(name, path)
             assert spec and spec.loader
             module = sys.modules[name] = importlib.util.module_from_spec(spec)

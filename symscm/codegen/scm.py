@@ -28,6 +28,7 @@ PUBLIC = (
         "counterfactual",
         "Target",
         "Initial",
+        "Scale",
         "SymscmError",
         "NoEquilibriumError",
     ),

@@ -12,7 +12,7 @@ MOST_REACTIONS_IN_LANES = 200  # where the two kernels cost the same for an even
 KERNELS = ("lanes", "tree")
 PUBLIC = (
     *("simulate", "summarise", "twins", "events", "replay", "equilibrium"),
-    *("EventPath", "Target", "Initial", "Reservoir", "SymscmError", "NoEquilibriumError"),
+    *("EventPath", "Target", "Initial", "Reservoir", "Scale", "SymscmError", "NoEquilibriumError"),
 )
 
 

@@ -218,6 +218,7 @@ def _overview(derivation: Derivation) -> list[Step]:
             "Values",
             "Parameters, inputs and totals.",
             numbers({s: values[s] for s in (*network.parameters, *network.inputs)} | totals, 6),
+            flowing=True,
         ),
     ]
     if network.outputs:
@@ -230,5 +231,7 @@ def _overview(derivation: Derivation) -> list[Step]:
         )
     if survey.equilibrium:
         resting = {species: survey.equilibrium[species.name] for species in network.changing}
-        steps.append(Step("Equilibrium", "Where the rate equations rest.", numbers(resting, 5)))
+        steps.append(
+            Step("Equilibrium", "Where the rate equations rest.", numbers(resting, 5), flowing=True)
+        )
     return steps

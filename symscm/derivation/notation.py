@@ -107,3 +107,4 @@ class Step:
     title: str
     text: str
     lines: tuple[Line, ...] = ()
+    flowing: bool = False  # whether the lines are short, and set side by side

@@ -142,6 +142,13 @@ class Network:
         return values
 
     @cached_property
+    def scale(self) -> sympy.Symbol | None:
+        """The parameter that holds ``molecules_per_unit``, where a reader has converted amounts."""
+        named = (s for s in self.parameters if s.name.rstrip("_") == "Omega")
+        scale = next((s for s in named if self.values[s] == self.molecules_per_unit), None)
+        return scale if self.molecules_per_unit != 1 else None
+
+    @cached_property
     def changing(self) -> tuple[sympy.Symbol, ...]:
         """The species that reactions change."""
         changed = {s for reaction in self.reactions for s in reaction.change} - {*self.boundary}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symscm.queries.paths import EVENT_BUDGET, cost_of_run
-from symscm.queries.worlds import World, warn
-from symscm.runtime.errors import unknown_name
+from symscm.queries.worlds import World
+from symscm.runtime.errors import unknown_name, warn
 from symscm.runtime.steady import NegativeAmountError
 
 METHODS = ("auto", "quantile", "gaussian", "lna", "paths")
@@ -24,12 +24,16 @@ def choose(worlds: Sequence[World], runs: int) -> tuple[str, str]:
         doubt = next(filter(None, (world.not_gaussian for world in worlds)), "")
     except NegativeAmountError:
         return "quantile", "the rate equations go below zero, and only the exact laws stop there"
+    if any(world.steady.relaxation == 0 for world in worlds):
+        return "paths", doubt
+    negative = next(filter(None, (world.turns_negative for world in worlds)), "")
     if not doubt:
+        if negative:
+            warn(negative)
         return "lna", "there is one stable state, with molecules enough for Gaussian fluctuations"
-    obstacle = next(filter(None, (world.uncountable for world in worlds)), "")
-    marginal = any(world.steady.relaxation == 0 for world in worlds)
-    if marginal or not obstacle and runs * cost_of_run(worlds) <= 5 * EVENT_BUDGET:
+    obstacle = negative or next(filter(None, (world.uncountable for world in worlds)), "")
+    if not obstacle and runs * cost_of_run(worlds) <= 5 * EVENT_BUDGET:
         return "paths", doubt
     obstacle = obstacle or "Simulating it would take long; method='paths' does so all the same."
     warn(f"The Gaussian answer is rough, because {doubt}. {obstacle}")
-    return "lna", f"{doubt}, but the process cannot be simulated quickly"
+    return "lna", f"{doubt}, but the process cannot be simulated in a few seconds"

@@ -17,15 +17,17 @@ from symscm.codegen.simulator import simulator_source
 from symscm.derivation import Derivation, Survey, derive_laws
 from symscm.network import Network
 from symscm.queries.modules import module_key
-from symscm.queries.worlds import World, warn, world_of
-from symscm.runtime.errors import SymscmError
+from symscm.queries.worlds import World, world_of
+from symscm.runtime.errors import SymscmError, warn
+from symscm.runtime.resources import waiting
 from symscm.runtime.steady import NegativeAmountError, growth_rates
 from symscm.templating import render
 
 
 def derive(network: Network) -> Derivation:
     """Each pool's equilibrium law, with every step. A network with no equilibrium is refused."""
-    return _derivation(world_of(network))
+    with waiting("Deriving"):
+        return _derivation(world_of(network))
 
 
 @functools.lru_cache(maxsize=16)
@@ -45,43 +47,38 @@ def _survey(world: World) -> Survey:
     jacobian = world.kinetics.flow(steady.amounts).jacobian
     row = {name: at for at, name in enumerate(world.kinetics.species)}
     column_of = {species: column for column, species in enumerate(steady.independent)}
-    paces, signs, directions = {}, {}, {}
+    paces = {}
     for pool in network.pools:
         rows = [row[species.name] for species in pool.species]
         own = [at for at in rows if at in column_of]
         link = steady.link[np.ix_(rows, [column_of[at] for at in own])]
         pace = -growth_rates(jacobian[np.ix_(own, rows)] @ link).max(initial=-np.inf)
         paces |= {species.name: float(pace) if own else 0.0 for species in pool.species}
-        directions |= dict.fromkeys(pool.species, pool)
-    slopes = _regulation(world)
-    for pool in network.pools:
-        for parent in pool.parents:
-            source = directions.get(parent)
-            # The off state of a switch rises when its on state, which names the node, falls.
-            flipped = (
-                source is not None
-                and source.is_closed_first_order
-                and source.species[1:] == (parent,)
-            )
-            sign = slopes[parent.name, pool.name] * (-1 if flipped else 1)
-            signs[source.name if source else parent.name, pool.name] = sign
-    return Survey(world.amounts, paces, signs, world.notes)
+    return Survey(world.amounts, paces, regulation(world), world.notes)
 
 
-def _regulation(world: World) -> dict[tuple[str, str], int]:
-    """Whether a little more of each parent speeds or slows the making of its child."""
-    equations, reactions = world.equations, {r.name: r for r in world.equations.reactions}
-    state = world.setting.values | {
-        name: np.float64(amount) for name, amount in world.amounts.items()
-    }
+def regulation(world: World) -> dict[tuple[str, str], int]:
+    """Whether a little more of each parent speeds or slows the making of its child.
+
+    It is judged at equilibrium, or without one at a state where every species is present.
+    """
+    network, equations = world.network, world.equations
+    reactions = {reaction.name: reaction for reaction in equations.reactions}
+    pool_of = {species: pool for pool in network.pools for species in pool.species}
+    state = dict(world.setting.values)
+    for name in equations.changing:
+        state[name] = np.float64(world.amounts[name]) if world.settles else state[name] + 1
     signs = {}
-    for pool in world.network.pools:
+    for pool in network.pools:
         steps = [reactions[r.name] for r in pool.reactions if pool.species[0] in r.change]
-        for parent in (symbol.name for symbol in pool.parents):
-            level, drifts = state[parent], []
-            for state[parent] in (level * 1.01 + 1e-30, level):
+        for parent in pool.parents:
+            level, drifts, source = state[parent.name], [], pool_of.get(parent)
+            for state[parent.name] in (level * 1.01 + 1e-30, level):
                 drifts.append([r.change[pool.name] * equations.apply(r.rate, state) for r in steps])
-            signs[parent, pool.name] = int(np.sign(np.nansum(np.subtract(*drifts))))
+            sign = int(np.sign(np.nansum(np.subtract(*drifts))))
+            # The off state of a switch rises when its on state, which names the node, falls.
+            flipped = source and source.is_closed_first_order and source.species[1:] == (parent,)
+            signs[source.name if source else parent.name, pool.name] = -sign if flipped else sign
     return signs
 
 
@@ -91,16 +88,18 @@ def generate(network: Network, folder: str | os.PathLike[str] = "generated") -> 
     A network with no equilibrium gets its simulator alone, with a warning that says why.
     """
     module_key(network, "")
-    sources = {"gillespie.py": simulator_source(network)}
+    with waiting("Writing the simulator"):
+        sources = {"gillespie.py": simulator_source(network)}
     try:
         derivation = derive(network)
     except SymscmError as refusal:
         warn(f"Only the simulator was generated. {refusal}")
     else:
-        sources |= {
-            "scm.py": scm_source(derivation),
-            "derivation.tex": derivation.latex(document=True),
-        }
+        with waiting("Writing the SCM"):
+            sources |= {
+                "scm.py": scm_source(derivation),
+                "derivation.tex": derivation.latex(document=True),
+            }
         for note in derivation.survey.notes:
             warn(note)
     name = identifier(network.name)

@@ -22,8 +22,8 @@ from symscm.queries.paths import (
 )
 from symscm.queries.results import Counterfactual
 from symscm.queries.simulation import labelled, twins
-from symscm.queries.worlds import World, reached, warn, world_of
-from symscm.runtime.errors import SymscmError, check_count, random_generator
+from symscm.queries.worlds import World, reached, world_of
+from symscm.runtime.errors import SymscmError, check_count, random_generator, warn
 from symscm.runtime.interventions import Do, Initial, by_names, form_of, merged
 from symscm.runtime.observations import (
     Noise,

@@ -18,15 +18,16 @@ from symscm.queries.counterfactuals import (
 )
 from symscm.queries.lna import lna_draws
 from symscm.queries.results import interval
-from symscm.queries.worlds import World, warn, world_of
+from symscm.queries.worlds import World, world_of
 from symscm.runtime.errors import (
     NoEquilibriumError,
     SymscmError,
     check_count,
     random_generator,
     unknown_name,
+    warn,
 )
-from symscm.runtime.interventions import Do, by_names
+from symscm.runtime.interventions import Do, Scale, by_names
 from symscm.runtime.observations import Noise, read_observations
 from symscm.runtime.resources import Progress
 
@@ -168,13 +169,12 @@ def rank(
             for reaction in base.equations.reactions
             for name in base.equations.reads(reaction.rate)
         }
-        scale = "Omega" if network.molecules_per_unit != 1 else None
         rates = [
-            name for name in base.equations.rate_constants if name in in_laws and name != scale
+            name
+            for name in base.equations.rate_constants
+            if name in in_laws and name != str(network.scale)
         ]
-        candidates = {
-            f"{name} / 10": {name: float(base.setting.values[name]) / 10} for name in rates
-        }
+        candidates = {f"{name} / 10": {name: Scale(0.1)} for name in rates}
     elif not isinstance(candidates, Mapping):
         candidates = {
             ", ".join(f"{name}={action}" for name, action in do.items()): do for do in candidates

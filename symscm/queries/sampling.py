@@ -11,8 +11,8 @@ from symscm.network import Network
 from symscm.queries.choosing import CHOSEN, check_method, choose
 from symscm.queries.lna import lna_draws
 from symscm.queries.simulation import simulate
-from symscm.queries.worlds import World, warn, world_of
-from symscm.runtime.errors import check_count, random_generator
+from symscm.queries.worlds import World, world_of
+from symscm.runtime.errors import check_count, random_generator, warn
 from symscm.runtime.interventions import Do
 from symscm.runtime.observations import Observations
 from symscm.runtime.settling import named_amounts

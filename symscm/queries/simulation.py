@@ -16,7 +16,13 @@ from symscm.queries.modules import simulator_of
 from symscm.queries.remote import spread_over
 from symscm.runtime.equations import CLOCK, Equations
 from symscm.runtime.errors import SymscmError, check_count, unknown_name
-from symscm.runtime.interventions import Do, Initial, Reservoir, by_names, form_of
+from symscm.runtime.interventions import (
+    Do,
+    by_names,
+    form_of,
+    value_of,
+    with_value,
+)
 
 
 def simulate(
@@ -141,7 +147,7 @@ def sweep(
 ) -> xr.Dataset:
     """``simulate`` for every combination of some values, by (do_<name>, ..., run, time).
 
-    ``over`` maps each name to its values, or to an Initial or a Reservoir of them. The options are
+    ``over`` maps each name to its values, or to a Scale, Initial or Reservoir of them. The options are
     those of ``simulate``.
     """
     check_count("runs", runs)
@@ -155,13 +161,11 @@ def sweep(
             raise SymscmError(
                 f"{name} cannot be swept while it has a Target or is in do. Sweep a rate."
             )
-    axes = {name: np.ravel(a if form_of(a) == "Hold" else a.value) for name, a in actions.items()}
+    axes = {name: np.ravel(value_of(a)) for name, a in actions.items()}
     shape = [*map(len, axes.values()), runs]
-    forms: dict[str, Any] = {"Hold": np.asarray, "Initial": Initial, "Reservoir": Reservoir}
     grids = zip(actions.items(), np.meshgrid(*axes.values(), indexing="ij"), strict=True)
     swept = {
-        name: forms[form_of(action)](np.repeat(grid.ravel(), runs))
-        for (name, action), grid in grids
+        name: with_value(action, np.repeat(grid.ravel(), runs)) for (name, action), grid in grids
     }
     flat = simulate(network, times, math.prod(shape), seed, by_names(do) | swept, **options)
     variables = {str(name): values.to_numpy().reshape(*shape, -1) for name, values in flat.items()}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import warnings
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,36 +14,27 @@ import numpy as np
 
 from symscm.network import Network
 from symscm.queries.lattice import Lattice
-from symscm.queries.linear import Linear
+from symscm.queries.linear import Linear, matrix_root
 from symscm.queries.modules import equations_of
 from symscm.queries.stable_states import MOST_SEARCHED_SPECIES, other_stable_states
 from symscm.runtime.equations import Equations
 from symscm.runtime.errors import NoEquilibriumError, SymscmError, listing
 from symscm.runtime.interventions import (
     Do,
-    Initial,
-    Reservoir,
     Setting,
-    Target,
     by_names,
-    form_of,
     in_counts,
     resolve,
+    value_of,
+    with_value,
 )
 from symscm.runtime.kinetics import Kinetics
+from symscm.runtime.resources import waiting
 from symscm.runtime.settling import named_amounts, targets_solved, whole_kinetics
 from symscm.runtime.steady import Steady, settle
 
 FEW_MOLECULES = 2.5  # a mean this few standard deviations from zero is not Gaussian
 STRONG_CURVATURE = 0.3  # nor is one that fluctuations shift by this many
-
-
-class SymscmWarning(UserWarning):
-    """Something about an answer that its user must know."""
-
-
-def warn(note: str) -> None:
-    warnings.warn(note, SymscmWarning, stacklevel=3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +84,8 @@ class World:
 
     @cached_property
     def steady(self) -> Steady:
-        return settle(self.kinetics)
+        with waiting("Finding the equilibrium"):
+            return settle(self.kinetics)
 
     @cached_property
     def amounts(self) -> dict[str, float]:
@@ -174,6 +165,20 @@ class World:
         return f"fluctuations shift the mean of {listing(names[bent], 3)}" if bent.any() else ""
 
     @cached_property
+    def turns_negative(self) -> str:
+        """Names a one-way law that is negative within the usual fluctuations; empty if none is."""
+        linear = self.linear
+        axes = 3 * (linear.link @ matrix_root(linear.covariance)).T
+        states = np.concatenate([linear.amounts + axes, linear.amounts - axes, [linear.amounts]])
+        whole = self.lattice.nearest(states.T[:, None].copy())[:, 0].T
+        for at in np.flatnonzero((self.kinetics.rates(whole) < 0).any(0)):
+            return (
+                f"The rate of reaction {self.kinetics.parts.reactions[at].name} can be negative, so "
+                "its noise is understated. Mark it reversible, or write each direction as a reaction."
+            )
+        return ""
+
+    @cached_property
     def burn_in(self) -> float:
         """A time by which runs have forgotten their initial state."""
         steady = self.steady
@@ -195,27 +200,21 @@ class World:
 def world_of(network: Network, do: Do | None = None) -> World:
     actions = []
     for name, action in by_names(do).items():
-        form = form_of(action)
-        value = action if form == "Hold" else action.value
+        value = value_of(action)
         try:
             number = float(math.nan if isinstance(value, str) else value)
         except (TypeError, ValueError):
             number = math.nan
         if not math.isfinite(number):
             raise SymscmError(f"do makes {name} {value!r}. It must be one finite number.")
-        actions.append((name, form, number, str(getattr(action, "via", ""))))
+        actions.append((name, with_value(action, number)))
     equations_of(network)  # refuses what is no Network, before it is hashed
     return _world(network, tuple(actions))
 
 
 @functools.lru_cache(maxsize=64)
-def _world(network: Network, actions: tuple[tuple[str, str, float, str], ...]) -> World:
-    forms: dict[str, Any] = {"Hold": float, "Initial": Initial, "Reservoir": Reservoir}
-    do = {
-        name: Target(value, via) if form == "Target" else forms[form](value)
-        for name, form, value, via in actions
-    }
-    world = World(network, targets_solved(equations_of(network), do))
+def _world(network: Network, actions: tuple[tuple[str, Any], ...]) -> World:
+    world = World(network, targets_solved(equations_of(network), dict(actions)))
     _ = world.setting  # a bad `do` is refused before any other work
     return world
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,6 +16,14 @@ class SymscmError(ValueError):
 
 class NoEquilibriumError(SymscmError):
     """The network grows without bound, oscillates, or does not settle for another reason."""
+
+
+class SymscmWarning(UserWarning):
+    """Something about an answer that its user must know."""
+
+
+def warn(note: str) -> None:
+    warnings.warn(note, SymscmWarning, stacklevel=3)
 
 
 def unknown_name(name: object, role: str, known: Iterable[str]) -> SymscmError:

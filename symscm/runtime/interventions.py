@@ -39,6 +39,13 @@ class Reservoir:
 
 
 @dataclass(frozen=True)
+class Scale:
+    """Multiply a parameter or an input by a factor, as an inhibitor does."""
+
+    value: Array
+
+
+@dataclass(frozen=True)
 class Setting:
     """A network's numbers under an intervention."""
 
@@ -49,9 +56,18 @@ class Setting:
 
 
 def form_of(action: object) -> str:
-    """Target, Initial, Reservoir or Hold. Each generated file has classes of its own by these names."""
+    """Hold, or one of the classes above. It goes by name: each generated file has its own copies."""
     name = type(action).__name__
-    return name if name in ("Target", "Initial", "Reservoir") else "Hold"
+    return name if name in ("Target", "Initial", "Reservoir", "Scale") else "Hold"
+
+
+def value_of(action: Any) -> Any:
+    return action if form_of(action) == "Hold" else action.value
+
+
+def with_value(action: Any, value: Any) -> Any:
+    """The same form of intervention, with another value."""
+    return value if form_of(action) == "Hold" else replace(action, value=value)
 
 
 def by_names(do: Do | None) -> dict[str, Any]:
@@ -64,6 +80,11 @@ def merged(given: Do | None, do: Do | None) -> dict[str, Any]:
     """``do`` on top of ``given``. An entry of None lifts the one in ``given``."""
     earlier = by_names(given)
     both = earlier | by_names(do)
+    for name, action in by_names(do).items():
+        if form_of(action) == "Scale" and name in earlier:
+            before = earlier[name]
+            scaled = floats(action.value) * value_of(before)
+            both[name] = Scale(scaled) if form_of(before) == "Scale" else scaled
     return {
         name: action for name, action in both.items() if action is not None or name not in earlier
     }
@@ -73,15 +94,17 @@ def resolve(
     equations: Equations, do: Do | None, state: Mapping[str, Array] | None = None
 ) -> Setting:
     """Apply ``do``, which has no Target left, to the initial state or to a later ``state``."""
-    given, held, supplied = {}, {}, {}
+    given, held, supplied, factors = {}, {}, {}, {}
     species, inputs = set(equations.species), set(equations.inputs)
     for name, action in by_names(do).items():
         form = form_of(action)
         _check_name(equations, name, form, name in species)
-        value = _number(name, action if form == "Hold" else action.value)
+        value = _number(name, value_of(action))
         if name in species and (plain(value) < 0).any():
             raise SymscmError(f"do sets {name} to a negative amount. Give 0 or more.")
-        if name not in species or name in inputs or form == "Initial":
+        if form == "Scale":
+            factors[name] = value
+        elif name not in species or name in inputs or form == "Initial":
             given[name] = value
         else:
             (held if form == "Hold" else supplied)[name] = value
@@ -95,7 +118,9 @@ def resolve(
             values[name] = _number(name, equations.apply(default, values))
         else:
             values[name] = np.float64(default)
-    for name in (*equations.rate_constants, *equations.species) if given else ():
+        if name in factors:
+            values[name] = values[name] * factors[name]
+    for name in (*equations.rate_constants, *equations.species) if given or factors else ():
         if (plain(values[name]) < 0).any():
             kind = "amount" if name in species else "rate"
             raise SymscmError(f"do gives {name} a negative {kind}. It must be 0 or more.")
@@ -108,7 +133,11 @@ def _check_name(equations: Equations, name: str, form: str, is_species: bool) ->
         raise SymscmError(f"{name} is computed by a rule from {sources}. Intervene on those.")
     if name not in equations.values:
         raise unknown_name(name, "species or parameter", equations.values)
-    if form != "Hold" and not is_species:
+    if form == "Scale" and name in equations.changing:
+        raise SymscmError(
+            f"Scale applies to parameters and inputs, and {name} changes. Scale a rate."
+        )
+    if form not in ("Hold", "Scale") and not is_species:
         raise SymscmError(f"{form} applies to species, and {name} is a parameter. Give a number.")
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import sys
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -27,6 +29,18 @@ class Progress:
     def close(self) -> None:
         if self.shown:
             print(f"\r{self.label}: done", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def waiting(label: str) -> Iterator[None]:
+    """Says what is going on, if work of unknown length takes over two seconds."""
+    timer = threading.Timer(2, print, [f"{label}..."], {"file": sys.stderr})
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def allocate(shape: Sequence[int]) -> np.ndarray:

@@ -107,6 +107,8 @@ def settle(kinetics: Kinetics, start: np.ndarray | None = None, tolerance: float
                     return steady
                 if converged and change.max() == 0 and len(ends) > 20:
                     break
+            if solver.t > 1e10 * first_window and len(window) > 1000 and swings[-1] == np.inf:
+                break  # this late, rounding errors set the step, and going on would tell nothing
     raise _unsettled(kinetics, ends, solver.t, steps)
 
 

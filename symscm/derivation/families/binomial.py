@@ -24,9 +24,7 @@ def derive(pool: Pool, context: Context) -> Mechanism | None:
     law = Line(active, distribution("Binomial", total, shown), "~")
     thetas = {active: theta} | dict.fromkeys(inactive, off / (on + off))
     steps = (
-        expectation_step(
-            pool, context, [active], dict.fromkeys(inactive, total - active)
-        ),
+        expectation_step(pool, context, [active], dict.fromkeys(inactive, total - active)),
         Step(
             "Solution", "With the initial condition:", (Line(Expected(active) / total, solution),)
         ),

@@ -19,6 +19,8 @@ from symscm.runtime.interventions import (
     in_counts,
     resolve,
     solve_targets,
+    value_of,
+    with_value,
 )
 from symscm.runtime.scm.first_order import tensor
 from symscm.runtime.scm.network import EQUATIONS, MECHANISMS, TOTALS
@@ -40,10 +42,11 @@ def setting_for(do: Do | None, method: str = "gaussian", per_cell: bool = False)
                 f"A Reservoir of {name} changes which laws hold. Generate the code of "
                 f"network.with_reservoirs({{{name!r}: amount}}), or ask through symscm."
             )
-        value = action.value if form_of(action) == "Initial" else action
-        if np.ndim(value) if not isinstance(value, Tensor) else value.ndim:
-            value = tensor(value).reshape(-1, 1) if per_cell else tensor(value)
-            actions[name] = type(action)(value) if form_of(action) == "Initial" else value
+        value = value_of(action)
+        if value.ndim if isinstance(value, Tensor) else np.ndim(value):
+            actions[name] = with_value(
+                action, tensor(value).reshape(-1, 1) if per_cell else tensor(value)
+            )
     setting = _as_tensors(resolve(EQUATIONS, actions))
     if method == "quantile":
         setting = in_counts(EQUATIONS, setting)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import warnings
 from typing import Any
@@ -30,7 +31,7 @@ def integrate(
     )
     state |= {("open", name): np.float64(name not in setting.held) for name in equations.values}
     path = np.empty((len(times), len(names)))
-    done = 0
+    done = stalls = 0
     while True:
         _apply_events(equations, state)
         reached = np.searchsorted(times, state[CLOCK], side="right")
@@ -43,10 +44,17 @@ def integrate(
             path[reached:done] = [state[name] for name in names]
             state[CLOCK] = np.float64(end)
         else:
+            began = state[CLOCK]
             kinetics = Kinetics(equations, Setting(state, setting.held, setting.pushed))
             done = reached + _segment(
                 equations, kinetics, state, end, times[reached:], path[reached:], names
             )
+            stalls = stalls + 1 if state[CLOCK] - began < 1e-5 * began else 0
+            if stalls > 20:
+                raise SymscmError(
+                    f"The rate equations stall at time {began:.6g}, where a rate or an event switches "
+                    "back and forth. Smooth the switch, or use method='ssa'."
+                )
 
 
 def _apply_events(equations: Equations, state: dict[Any, Any]) -> None:
@@ -107,7 +115,8 @@ def _segment(
     moving = [at for at, name in enumerate(names) if name in place]
     sources = [place[names[at]] for at in moving]
     constants, done = [state[name] for name in names], 0
-    while True:
+    checkpoint = start
+    for steps in itertools.count(1):
         before = solver.t
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -126,8 +135,12 @@ def _segment(
             path[done:reached] = constants
             path[done:reached, moving] = between(times[done:reached])[sources].T
             done = reached
+        if steps % 1000 == 0:
+            # A jump in a rate can leave the solver with tiny steps, and a fresh start cures that.
+            stopped, checkpoint = stopped or now - checkpoint < 1e-4 * end, now
         if stopped or solver.status == "finished":
             state |= dict(zip(kinetics.species, between(now), strict=True)) | {
                 CLOCK: np.float64(now)
             }
-            return int(done)
+            break
+    return int(done)

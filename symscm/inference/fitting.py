@@ -1,0 +1,268 @@
+"""Rates from snapshots of cells."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import special
+
+from symscm.inference.combinations import Determined
+from symscm.inference.data import Measurement, Source, read_cells
+from symscm.inference.likelihood import Condition, Likelihood, Optimum
+from symscm.network import Network
+from symscm.queries.counterfactuals import counterfactual
+from symscm.queries.results import Counterfactual, interval
+from symscm.queries.worlds import world_of
+from symscm.runtime.errors import (
+    SymscmError,
+    check_count,
+    listing,
+    random_generator,
+    unknown_name,
+    warn,
+)
+from symscm.runtime.interventions import Do, by_names, form_of, merged
+from symscm.runtime.resources import Progress
+
+MOST_UNKNOWNS = 300
+RATE_SETS = 25  # that carry a fit's uncertainty into a counterfactual
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit:
+    """Fitted rates. Only what ``summary`` gives an interval for is known; the rest stay near their start."""
+
+    likelihood: Likelihood
+    optimum: Optimum
+    seed: int
+    chain: np.ndarray | None = None  # draws of the logarithms, after NUTS
+
+    @cached_property
+    def network(self) -> Network:
+        """The network with the most probable rates."""
+        return self.likelihood.network.with_parameters(self._rates(self.optimum.logs))
+
+    @property
+    def model(self) -> Callable[[], Any]:
+        """The posterior as a Pyro model. Its site log_values follows ``likelihood.names``."""
+        from symscm.inference.posterior import pyro_model
+
+        return pyro_model(self.likelihood)
+
+    def summary(self, level: float = 0.9) -> pd.DataFrame:
+        """Each combination that the data determine, with its interval; then the open ones, with NaN."""
+        judge, rows = Determined(self.likelihood, self.optimum), {}
+        combinations = judge.combinations()
+        for combination in combinations:
+            centre = combination.log_value(self.optimum.logs)
+            if self.chain is None:
+                ends = centre + judge.sd(combination) * special.ndtri(
+                    [(1 - level) / 2, (1 + level) / 2]
+                )
+            else:
+                draws = combination.log_value(self.chain)
+                centre, ends = np.median(draws), interval(draws, level)
+            rows[combination.label] = (*np.exp([centre, *ends]), "determined")
+        combined = {
+            at for combination in combinations for at in (*combination.weights, combination.divisor)
+        }
+        for at, name in enumerate(self.likelihood.names):
+            rows.setdefault(
+                name,
+                (
+                    np.nan,
+                    np.nan,
+                    np.nan,
+                    "only in combination" if at in combined else "not determined",
+                ),
+            )
+        return pd.DataFrame.from_dict(
+            rows, "index", columns=["estimate", "low", "high", "status"]
+        ).rename_axis("quantity")
+
+    def predict(self, do: Do | None = None) -> pd.DataFrame:
+        """The mean and sd of each column under ``do``; of its logarithm where it is measured so."""
+        mean, covariance = self.law_of_readings(do)
+        return pd.DataFrame(
+            {"mean": mean, "sd": covariance.diagonal().clip(0) ** 0.5},
+            list(self.likelihood.cells.measurements),
+        )
+
+    def law_of_readings(self, do: Do | None) -> tuple[np.ndarray, np.ndarray]:
+        world = world_of(self.likelihood.network, merged(self._rates(self.optimum.logs), do))
+        ((mean, covariance),) = self.likelihood.moments(
+            self.optimum.logs[None], [Condition(world, self.likelihood.rates)]
+        )
+        return mean[0], covariance[0]
+
+    def counterfactual(
+        self, observed: Any, do: Do | None, draws: int = 1000, seed: Any = None, **options: Any
+    ) -> Counterfactual:
+        """``symscm.counterfactual``, with the draws spread over rates from the posterior."""
+        check_count("draws", draws)
+        judge, random, given = (
+            Determined(self.likelihood, self.optimum),
+            random_generator(seed),
+            options.pop("given", None),
+        )
+        for name, action in by_names(do).items():
+            at = judge.position.get(name)
+            if (
+                at is not None
+                and form_of(action) == "Hold"
+                and action != 0
+                and judge.sd(judge.single(at)) == np.inf
+            ):
+                raise SymscmError(
+                    f"The data do not determine {name}, so a new value for it means nothing. Use Scale or Target."
+                )
+        sizes = [len(part) for part in np.array_split(range(draws), min(RATE_SETS, draws))]
+        parts = [
+            counterfactual(
+                self.likelihood.network,
+                observed,
+                do,
+                size,
+                seed=random,
+                given=merged(self._rates(logs), given),
+                **options,
+            )
+            for size, logs in zip(sizes, self._rate_sets, strict=False)
+        ]
+        draw = list(parts[0].samples.dims)[-1]
+        worlds = {
+            world: xr.concat([getattr(part, world) for part in parts], draw)
+            for world in ("samples", "factual")
+        }
+        return replace(
+            parts[0], **worlds, effective_size=sum(part.effective_size for part in parts)
+        )
+
+    @cached_property
+    def _rate_sets(self) -> np.ndarray:
+        random, progress, sets = random_generator(self.seed), Progress("Drawing rates"), []
+        if self.chain is not None:
+            return random.choice(self.chain, RATE_SETS)
+        for done in range(RATE_SETS):
+            sets.append(self.likelihood.resampled(self.optimum, random))
+            progress.show(done / RATE_SETS)
+        progress.close()
+        return np.array(sets)
+
+    def _rates(self, logs: np.ndarray) -> dict[str, float]:
+        return dict(zip(self.likelihood.rates, np.exp(logs).tolist(), strict=False))
+
+    @property
+    def _heading(self) -> str:
+        cells = self.likelihood.cells
+        return f"Fitted to {len(cells.readings):,} cells in {len(cells.conditions)} condition(s), with 90% intervals."
+
+    def __repr__(self) -> str:
+        return (
+            f"{self._heading}\n{self.summary().to_string(float_format='{:.4g}'.format, na_rep='')}"
+        )
+
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(self._heading)}</p>{self.summary().to_html(float_format='{:.4g}'.format, na_rep='')}"
+
+
+def free_rates(network: Network, free: Sequence[Any] | None) -> list[str]:
+    """By default, the positive parameters of the rate laws, less volumes and unit conversions."""
+    if free is None:
+        in_amounts = {
+            symbol for formula in network.species.values() for symbol in formula.free_symbols
+        }
+        read = {symbol for reaction in network.reactions for symbol in reaction.rate.free_symbols}
+        for symbol in reversed(network.values):
+            read |= (
+                network.parameters[symbol].free_symbols
+                if symbol in read and symbol in network.parameters
+                else set()
+            )
+        candidates = (
+            s
+            for s, value in network.parameters.items()
+            if s in read and s not in in_amounts and not value.free_symbols
+        )
+        names = [
+            symbol.name
+            for symbol in candidates
+            if network.values[symbol] > 0 and symbol != network.scale
+        ]
+    else:
+        names, values = (
+            list(dict.fromkeys(map(str, free))),
+            {s.name: network.values[s] for s in network.parameters},
+        )
+        for name in names:
+            if name not in values:
+                raise unknown_name(name, "parameter", values)
+            if values[name] <= 0:
+                raise SymscmError(
+                    f"{name} is fitted as a logarithm, and starts at {values[name]:g}. Start it above 0."
+                )
+    if len(names) > MOST_UNKNOWNS:
+        raise SymscmError(
+            f"{len(names)} rates are free, and the limit is {MOST_UNKNOWNS}. Name fewer in free=."
+        )
+    return names
+
+
+def fit(
+    network: Network,
+    data: Source,
+    seed: Any = None,
+    *,
+    measurements: Mapping[str, Measurement] | None = None,
+    free: Sequence[Any] | None = None,
+    method: str = "laplace",
+    draws: int = 300,
+) -> Fit:
+    """Fit rates to cells at equilibrium, by their joint likelihood.
+
+    Args:
+        network: The network, whose rates are the starting values.
+        data: A DataFrame, or a CSV, TSV or xlsx file, with a row for each cell. A column named
+            ``do_<name>`` gives each row's intervention, and an empty cell is a missing value.
+        seed: For NUTS, and for the rates that ``Fit.counterfactual`` draws.
+        measurements: By column, what it reads if it is not the exact count that it is named after.
+        free: The parameters to fit; by default all that the rate laws read.
+        method: "laplace" takes intervals from the curvature at the optimum; "nuts" samples.
+        draws: How many draws NUTS keeps.
+    """
+    if method not in ("laplace", "nuts"):
+        raise unknown_name(method, "method", ("laplace", "nuts"))
+    world_of(network)
+    likelihood = Likelihood(
+        network, read_cells(network, data, measurements), free_rates(network, free)
+    )
+    if not likelihood.names:
+        raise SymscmError("There is nothing to fit. Write the rates as named parameters.")
+    random = random_generator(seed)
+    result = Fit(likelihood, likelihood.maximise(), int(random.integers(2**62)))
+    if not result.optimum.converged:
+        warn("The fit has not converged. Start from better rates, or free fewer of them.")
+    rates = result._rates(result.optimum.logs)
+    doubts = {
+        world_of(network, rates | do).not_gaussian for do in likelihood.cells.conditions[:20]
+    } - {""}
+    if doubts:
+        warn(f"The Gaussian likelihood is rough, because {listing(sorted(doubts), 2)}.")
+    if method == "laplace":
+        return result
+    from symscm.inference.posterior import nuts_draws
+
+    check_count("draws", draws)
+    chain, divergences = nuts_draws(likelihood, result.optimum, draws, random)
+    if divergences > draws / 20:
+        warn(
+            f"NUTS diverged in {divergences} of {draws} draws. Free fewer of the rates that the data leave open."
+        )
+    return replace(result, chain=chain)

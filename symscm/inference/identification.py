@@ -1,0 +1,354 @@
+"""Whether snapshots of the measured species reveal one species' effect on another."""
+
+from __future__ import annotations
+
+import html
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import networkx
+import numpy as np
+import sympy
+
+from symscm.derivation.printing import latex_name
+from symscm.inference.data import Source, read_cells
+from symscm.inference.graphs import PoolGraph
+from symscm.network import Network
+from symscm.network.algebra import slope
+from symscm.queries.compiling import derive
+from symscm.queries.results import interval
+from symscm.queries.worlds import World, world_of
+from symscm.runtime.errors import SymscmError, listing, random_generator
+
+MOST_MEDIATORS = 3
+MOST_PATHS = 200
+RESAMPLES = 500
+BIAS_THAT_MATTERS = 0.1  # of the effect
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """backdoor: adjust for ``given``. frontdoor: go ``through``. instrument: ``through``, given ``given``."""
+
+    kind: str
+    through: tuple[str, ...] = ()
+    given: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        if self.kind == "backdoor":
+            return f"the backdoor set {{{listing(self.given)}}}"
+        adjusted = f" given {listing(self.given)}" if self.given else ""
+        return (
+            f"the frontdoor set {{{listing(self.through)}}}"
+            if self.kind == "frontdoor"
+            else f"the instrument {self.through[0]}{adjusted}"
+        )
+
+    def effect(
+        self, cause: str, outcome: str, names: Sequence[str], covariance: np.ndarray
+    ) -> float:
+        """The linear estimand: molecules of the outcome for one more of the cause."""
+
+        def slopes(of: str, on: Sequence[str], given: Sequence[str] = ()) -> np.ndarray:
+            columns = [names.index(name) for name in (*on, *given)]
+            return np.linalg.lstsq(
+                covariance[np.ix_(columns, columns)], covariance[columns, names.index(of)]
+            )[0][: len(on)]
+
+        if self.kind == "backdoor":
+            return float(slopes(outcome, [cause], self.given)[0])
+        if self.kind == "frontdoor":
+            return float(
+                slopes(outcome, self.through, [cause])
+                @ [slopes(m, [cause])[0] for m in self.through]
+            )
+        return float(
+            slopes(outcome, self.through, self.given)[0]
+            / slopes(cause, self.through, self.given)[0]
+        )
+
+    def latex(self, cause: str, outcome: str) -> str:
+        x, y = latex_name(cause), latex_name(outcome)
+        m, z = (", ".join(map(latex_name, names)) for names in (self.through, self.given))
+        if self.kind == "instrument":
+            given = rf" \mid {z}" if z else ""
+            ratio = rf"\frac{{\operatorname{{Cov}}({y}, {m}{given})}}{{\operatorname{{Cov}}({x}, {m}{given})}}"
+            return rf"\frac{{\partial}}{{\partial {x}}} \mathbb{{E}}[{y} \mid do({x})] = {ratio}"
+        if self.kind == "frontdoor":
+            right = rf"\sum_{{{m}}} P({m} \mid {x}) \sum_{{{{{x}}}'}} P({y} \mid {{{x}}}', {m})\, P({{{x}}}')"
+        else:
+            right = rf"\sum_{{{z}}} P({y} \mid {x}, {z})\, P({z})" if z else rf"P({y} \mid {x})"
+        return rf"P({y} \mid do({x})) = {right}"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Identification:
+    """Effects are slopes: molecules of the outcome for one more molecule of the cause."""
+
+    network: Network
+    cause: str
+    outcome: str
+    strategy: Strategy | None
+    explanation: str
+    would_help: tuple[str, ...] = ()  # further measurements, any one of which would do
+    model_effect: float | None = None  # by the network's own rates
+    memory_bias: float | None = None  # the estimand on snapshots of the process, less that effect
+    estimate: float | None = None
+    interval: tuple[float, float] | None = None
+    regression: float | None = None  # the plain slope in the data
+
+    @property
+    def identifiable(self) -> bool:
+        return self.strategy is not None
+
+    @property
+    def estimand(self) -> str:
+        """As LaTeX."""
+        if self.strategy is None:
+            raise SymscmError(self.explanation)
+        return self.strategy.latex(self.cause, self.outcome)
+
+    @property
+    def biased(self) -> bool:
+        """Whether children remember their parents' past for long enough to spoil the estimate."""
+        return abs(self.memory_bias or 0) > BIAS_THAT_MATTERS * abs(self.model_effect or 0) + 1e-3
+
+    @cached_property
+    def paths(self) -> dict[tuple[str, ...], sympy.Expr]:
+        """Wright's analysis: for each directed path, the product of its path coefficients."""
+        graph = PoolGraph(self.network)
+        ends = graph.node(self.cause), graph.node(self.outcome)
+        found = list(
+            itertools.islice(networkx.all_simple_paths(graph.graph, *ends), MOST_PATHS + 1)
+        )
+        if len(found) > MOST_PATHS or _loop_above(graph, ends):
+            raise SymscmError(
+                f"Path analysis needs no loop and at most {MOST_PATHS} paths. Use model_effect."
+            )
+        named = ([self.cause, *path[1:-1], self.outcome] for path in found)
+        return {
+            tuple(path): sympy.Mul(*(self.coefficient(*edge) for edge in itertools.pairwise(path)))
+            for path in named
+        }
+
+    @property
+    def total_effect(self) -> sympy.Expr:
+        return sympy.Add(*self.paths.values())
+
+    def coefficient(self, parent: str, child: str) -> sympy.Expr:
+        """The derivative of the child's derived mean by its parent."""
+        graph, mean = PoolGraph(self.network), derive(self.network).mean[child]
+        pool = graph.pools[graph.node(parent)]
+        if (
+            graph.freedom(pool.name) > 1
+            or mean.has(sympy.Sum)
+            or any(type(f).__name__ == "Root" for f in mean.atoms(sympy.Function))
+        ):
+            raise SymscmError(
+                f"The effect of {parent} on {child} has no closed form as one coefficient. Use model_effect."
+            )
+        steps = dict(zip(pool.species, pool.change(pool.reactions[0]), strict=True))
+        own = next(step for species, step in steps.items() if species.name == parent)
+        return sympy.Add(*(slope(mean, species) * step / own for species, step in steps.items()))
+
+    def __repr__(self) -> str:
+        lines = [self.explanation]
+        if self.estimate is not None and self.interval:
+            lines.append(
+                f"Estimate: {self.estimate:.4g} ({self.interval[0]:.4g} to {self.interval[1]:.4g}); plain regression gives {self.regression:.4g}."
+            )
+        if self.model_effect is not None:
+            lines.append(f"By the network's own rates the effect is {self.model_effect:.4g}.")
+        if self.biased:
+            lines.append(
+                f"Warning: children remember their parents' past, which at these rates biases the estimate by {self.memory_bias:+.3g}. Use fit instead."
+            )
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        formula = f"<p>$${html.escape(self.estimand)}$$</p>" if self.strategy else ""
+        return "".join(f"<p>{html.escape(line)}</p>" for line in repr(self).splitlines()) + formula
+
+
+def identify(
+    network: Network,
+    cause: Any,
+    outcome: Any,
+    measured: Sequence[Any] | None = None,
+    data: Source | None = None,
+    *,
+    level: float = 0.9,
+    seed: Any = 0,
+) -> Identification:
+    """Find a backdoor set, a frontdoor set or an instrument, and estimate the effect from ``data``.
+
+    ``measured`` defaults to the columns of the data, or else to every species. The cause and the
+    outcome count as measured. Rows under an intervention are not used.
+    """
+    world, graph, cause, outcome = world_of(network), PoolGraph(network), str(cause), str(outcome)
+    ends = graph.node(cause), graph.node(outcome)
+    if ends[0] == ends[1] or graph.freedom(ends[0]) > 1:
+        raise SymscmError(
+            f"{cause} cannot be set apart from the rest of its pool. Choose a cause in another pool with one free species."
+        )
+    cells = None if data is None else read_cells(network, data, None)
+    if measured is None:
+        measured = (
+            list(graph.node_of)
+            if cells is None
+            else [name for name in cells.measurements if name in graph.node_of]
+        )
+    names = [
+        str(name) for name in measured if name not in map(str, network.inputs) and graph.node(name)
+    ]
+    known = {node: own for node, own in graph.known(names).items() if node not in ends}
+    facts: dict[str, Any] = (
+        {"model_effect": _model_effect(world, cause, outcome)} if world.settles else {}
+    )
+    question = f"The effect of {cause} on {outcome}"
+    if loop := _loop_above(graph, ends):
+        return Identification(
+            network,
+            cause,
+            outcome,
+            None,
+            f"{question} passes or follows the loop of {listing(loop)}, where these criteria do not hold. Use fit.",
+            **facts,
+        )
+    strategy = _strategy(graph.graph, *ends, known)
+    if strategy is None:
+        hidden = [node for node in graph.pools if node not in known and node not in ends]
+        helps = tuple(
+            node for node in hidden if _strategy(graph.graph, *ends, known | {node: [node]})
+        )
+        parents = [node for node in graph.graph.pred[ends[0]] if node in hidden]
+        remedy = f"Measure {' or '.join(helps)}" if helps else f"Measure {' and '.join(parents)}"
+        cause_of_failure = (
+            "an unmeasured species confounds it, and there is no frontdoor set or instrument"
+        )
+        return Identification(
+            network,
+            cause,
+            outcome,
+            None,
+            f"{question} is not identifiable by these criteria: {cause_of_failure}. {remedy}.",
+            helps,
+            **facts,
+        )
+    used = [cause, outcome, *strategy.through, *strategy.given]
+    if facts:
+        link = world.linear.link[[world.kinetics.species.index(name) for name in used]]
+        facts["memory_bias"] = (
+            strategy.effect(cause, outcome, used, link @ world.linear.covariance @ link.T)
+            - facts["model_effect"]
+        )
+    if cells is not None:
+        facts |= _estimates(strategy, used, cells, level, random_generator(seed))
+    return Identification(
+        network, cause, outcome, strategy, f"{question} is identified by {strategy}.", **facts
+    )
+
+
+def _loop_above(graph: PoolGraph, ends: Sequence[str]) -> list[str]:
+    relevant = graph.graph.subgraph(
+        {*ends}.union(*(networkx.ancestors(graph.graph, end) for end in ends))
+    )
+    return next(
+        (
+            sorted(loop)
+            for loop in networkx.strongly_connected_components(relevant)
+            if len(loop) > 1
+        ),
+        [],
+    )
+
+
+def _strategy(
+    whole: networkx.DiGraph, cause: str, outcome: str, known: dict[str, list[str]]
+) -> Strategy | None:
+    above = {cause, outcome} | networkx.ancestors(whole, cause) | networkx.ancestors(whole, outcome)
+    graph = networkx.DiGraph(whole.subgraph(above))
+
+    def without_effects_of(nodes: Sequence[str]) -> networkx.DiGraph:
+        return networkx.DiGraph(networkx.restricted_view(graph, [], list(graph.out_edges(nodes))))
+
+    def species(nodes: Any) -> tuple[str, ...]:
+        return tuple(name for node, names in known.items() if node in nodes for name in names)
+
+    downstream, cut = networkx.descendants(graph, cause), without_effects_of([cause])
+    upstream = [node for node in known if node in graph and node not in downstream]
+    separator = networkx.find_minimal_d_separator(cut, cause, outcome, restricted=set(upstream))
+    if separator is not None:
+        return Strategy("backdoor", given=species(separator))
+    between = [node for node in known if node in downstream]
+    for mediators in (
+        set(c)
+        for size in range(1, MOST_MEDIATORS + 1)
+        for c in itertools.combinations(between, size)
+    ):
+        if (
+            not networkx.has_path(networkx.restricted_view(graph, mediators, []), cause, outcome)
+            and networkx.is_d_separator(cut, cause, mediators, set())
+            and networkx.is_d_separator(
+                without_effects_of(list(mediators)), mediators, outcome, {cause}
+            )
+        ):
+            return Strategy("frontdoor", species(mediators))
+    for instrument in upstream:
+        separator = networkx.find_minimal_d_separator(
+            cut, instrument, outcome, restricted=set(upstream) - {instrument}
+        )
+        if separator is not None and not networkx.is_d_separator(
+            graph, instrument, cause, separator
+        ):
+            return Strategy("instrument", species({instrument})[:1], species(separator))
+    return None
+
+
+def _model_effect(world: World, cause: str, outcome: str) -> float:
+    """The outcome's shift at equilibrium when the cause's pool is held one molecule further on."""
+    linear, species = world.linear, world.kinetics.species
+    row = linear.link[species.index(cause)]
+    if not row.any():
+        raise SymscmError(
+            f"{cause} does not vary at equilibrium, so snapshots say nothing of its effect. Use counterfactual."
+        )
+    held = abs(row).argmax()
+    free = np.arange(len(row)) != held
+    shift = np.zeros(len(row))
+    shift[held] = 1 / row[held]
+    shift[free] = -np.linalg.solve(
+        linear.drift[np.ix_(free, free)], linear.drift[free, held] * shift[held]
+    )
+    return float(linear.link[species.index(outcome)] @ shift)
+
+
+def _estimates(
+    strategy: Strategy, used: list[str], cells: Any, level: float, random: np.random.Generator
+) -> dict[str, Any]:
+    for name in (name for name in used if name not in cells.measurements):
+        raise SymscmError(f"The estimate needs {name}, and the data have no such column. Add it.")
+    inputs_only = [at for at, do in enumerate(cells.conditions) if not do] or list(
+        range(len(cells.conditions) == 1)
+    )
+    block = cells.readings[np.isin(cells.condition_of, inputs_only)][
+        :, [list(cells.measurements).index(name) for name in used]
+    ]
+    block = block[~np.isnan(block).any(-1)]
+    if len(block) < 10 * len(used) or not block[:, 0].std():
+        raise SymscmError(
+            f"Only {len(block)} cells without an intervention have {listing(used)}, or {used[0]} does not vary. Measure more."
+        )
+    resampled = (
+        np.cov(block[random.integers(len(block), size=len(block))].T) for _ in range(RESAMPLES)
+    )
+    low, high = interval(
+        np.array([strategy.effect(*used[:2], used, covariance) for covariance in resampled]), level
+    )
+    estimate, regression = (
+        s.effect(*used[:2], used, np.cov(block.T)) for s in (strategy, Strategy("backdoor"))
+    )
+    return {"estimate": estimate, "interval": (float(low), float(high)), "regression": regression}

@@ -1,0 +1,124 @@
+"""From the command line's text to the library's arguments."""
+
+from __future__ import annotations
+
+import contextlib
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import symscm
+from symscm.runtime.errors import SymscmError
+from symscm.runtime.interventions import Initial, Reservoir, Scale, Target
+
+if TYPE_CHECKING:
+    from symscm.network import Network
+
+
+def number(text: str, entry: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise SymscmError(
+            f"In {entry!r}, {text!r} is no number. Write it as in K3=25 or k=0.5."
+        ) from None
+
+
+def pairs(entries: Iterable[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for entry in entries:
+        name, equals, value = (part.strip() for part in entry.partition("="))
+        if not equals or not name:
+            raise SymscmError(f"{entry!r} needs a name and a value, as in K3=25.")
+        if name in found:
+            raise SymscmError(f"{name} is given twice. Keep one.")
+        found[name] = value
+    return found
+
+
+def numbers(entries: Iterable[str]) -> dict[str, float]:
+    return {name: number(text, f"{name}={text}") for name, text in pairs(entries).items()}
+
+
+def interventions(options: Namespace) -> list[tuple[str, Any]]:
+    forms: dict[str, Any] = {
+        "do": float,
+        "scale": Scale,
+        "initial": Initial,
+        "reservoir": Reservoir,
+    }
+    actions = [
+        (name, form(x))
+        for key, form in forms.items()
+        for entry in vars(options)[key]
+        for name, x in numbers([entry]).items()
+    ]
+    for entry in options.target:
+        ((name, text),) = pairs([entry]).items()
+        value, at, rate = text.partition("@")
+        if not at:
+            raise SymscmError(f"{entry!r} needs the rate to change, as in K3=25@v_act_K3_E1.")
+        actions.append((name, Target(number(value, entry), rate.strip())))
+    return actions
+
+
+def do(options: Namespace) -> dict[str, Any]:
+    actions = interventions(options)
+    pairs(f"{name}=" for name, _ in actions)  # refuses a name that is given twice
+    return dict(actions)
+
+
+def observation(options: Namespace, network: Network) -> dict[str, Any]:
+    """The arguments observed, noise and given."""
+    observed: Any = numbers(options.observe)
+    given = numbers(options.given)
+    if options.observed:
+        from symscm.readers.tables import read_table
+
+        settable = [f"do_{symbol.name}" for symbol in network.values]
+        observed = read_table(
+            options.observed, [*map(str, (*network.species, *network.outputs)), *settable]
+        )
+        for column in (column for column in observed if column in settable):
+            levels = observed.pop(column)
+            if levels.nunique(dropna=False) > 1:
+                raise SymscmError(
+                    f"Column {column} differs between cells. Ask about one condition at a time."
+                )
+            given |= {column.removeprefix("do_"): levels.iloc[0]} if levels.notna().all() else {}
+    noise: Any = numbers(entry for entry in options.noise if "=" in entry)
+    for entry in (entry for entry in options.noise if "=" not in entry):
+        changing = [name for name in observed if name not in map(str, network.inputs)]
+        noise = dict.fromkeys(changing, number(entry, "--noise")) | noise
+    return {"observed": observed, "noise": noise, "given": given}
+
+
+def measurements(options: Namespace) -> dict[str, Any]:
+    entries = [
+        (entry.partition("="), log)
+        for log, key in enumerate(("linear", "log"))
+        for entry in vars(options)[key]
+    ]
+    return {
+        column: symscm.Measurement(species or column, log=bool(log))
+        for (column, _, species), log in entries
+    }
+
+
+@contextlib.contextmanager
+def cluster(options: Namespace) -> Iterator[Any]:
+    if not options.scheduler:
+        yield None
+        return
+    try:
+        from distributed import Client
+
+        client = Client(options.scheduler, timeout=10)
+    except ImportError:
+        raise SymscmError("--scheduler needs Dask. Install symscm with its dask extra.") from None
+    except (OSError, ValueError):
+        raise SymscmError(
+            f"No Dask scheduler answers at {options.scheduler}. Check the address."
+        ) from None
+    with client:
+        yield client

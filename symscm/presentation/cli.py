@@ -1,0 +1,228 @@
+"""The command line's grammar. It imports nothing heavy, so that --help is instant."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+METHODS = ("auto", "lna", "paths", "quantile", "gaussian")
+
+
+def _interventions(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("interventions, each of which can be repeated")
+    for option, example, meaning in (
+        ("--do", "NAME=X", "hold a species, or set an input or a rate"),
+        ("--scale", "NAME=FACTOR", "multiply a rate or an input"),
+        ("--target", "NAME=X@RATE", "change RATE so that the species settles at X"),
+        ("--initial", "NAME=X", "start from another amount, and so change the totals"),
+        ("--reservoir", "NAME=X", "hold a species by an outside supply"),
+    ):
+        group.add_argument(option, action="append", default=[], metavar=example, help=meaning)
+
+
+def _observations(command: argparse.ArgumentParser) -> None:
+    source = command.add_mutually_exclusive_group()
+    source.add_argument(
+        "--observe", action="append", default=[], metavar="NAME=X", help="an amount in one cell"
+    )
+    source.add_argument(
+        "--observed", metavar="FILE", help="a CSV, TSV or xlsx file with a row for each cell"
+    )
+    command.add_argument(
+        "--noise", action="append", default=[], metavar="[NAME=]SD", help="measurement error"
+    )
+    command.add_argument(
+        "--given", action="append", default=[], metavar="NAME=X", help="what the cells were under"
+    )
+
+
+def _draws(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--draws", type=int, default=1000, help="for each cell (default 1000)")
+    _seed(command)
+
+
+def _seed(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--seed", type=int, help="one seed gives one result")
+
+
+def _method(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--method", choices=METHODS, default="auto")
+
+
+def _cluster(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--scheduler", metavar="ADDRESS", help="simulate on this Dask cluster")
+
+
+def _data(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--data",
+        required=True,
+        metavar="FILE",
+        help="cells, with do_<name> columns for interventions",
+    )
+    for option, error in (("--linear", "additive"), ("--log", "multiplicative")):
+        meaning = f"a column with unknown scale and {error} noise"
+        command.add_argument(
+            option, action="append", default=[], metavar="COLUMN[=SPECIES]", help=meaning
+        )
+
+
+def _outcome(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--on", required=True, metavar="NAME", help="the species or output of interest"
+    )
+
+
+def _table(command: argparse.ArgumentParser) -> None:
+    where = command.add_mutually_exclusive_group()
+    where.add_argument("--json", action="store_true", help="print JSON")
+    where.add_argument("-o", "--output", metavar="FILE", help="write CSV")
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser(
+        prog="symscm",
+        description="Turn a reaction network into a causal model, and ask it questions.",
+    )
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, about: str, *groups: Any) -> Any:
+        added = commands.add_parser(name, help=about, description=about)
+        added.add_argument(
+            "model", help="an .ant, .xml or .sbml file, or an example such as mapk or igf"
+        )
+        added.add_argument(
+            "--molecules-per-unit", type=float, metavar="N", help="for a model in concentrations"
+        )
+        for group in groups:
+            group(added)
+        return added.add_argument
+
+    option = command("generate", "write the Pyro SCM, the simulator and the derivation")
+    option("-o", "--output", default="generated", metavar="FOLDER")
+    option = command("derive", "show the derivation of each equilibrium law")
+    option("--latex", action="store_true", help="as a LaTeX document")
+    option("--fragment", action="store_true", help="as LaTeX without a preamble")
+    option("--json", action="store_true", help="theta and the means, as JSON")
+    option("-o", "--output", metavar="FILE")
+    command("equilibrium", "find the deterministic steady state", _interventions, _table)
+    option = command("simulate", "simulate trajectories", _interventions, _seed, _cluster, _table)
+    option("--until", type=float, required=True, metavar="TIME")
+    option(
+        "--points",
+        type=int,
+        default=101,
+        help="on the time grid (default 101); 1 gives final states",
+    )
+    option("--runs", type=int, default=1)
+    option("--method", choices=("ssa", "ode"), default="ssa")
+    option("--species", nargs="+", metavar="NAME", help="record only these")
+    option("--start", type=float, default=0, metavar="TIME", help="when the intervention begins")
+    option("--threads", type=int)
+    option("--summary", action="store_true", help="only the mean and sd")
+    option("--events", action="store_true", help="every event of one run")
+    option(
+        "--sweep", action="append", default=[], metavar="NAME=X,Y,...", help="repeat for each value"
+    )
+    option("--plot", metavar="FILE", help="draw the trajectories")
+    command(
+        "sample", "draw cells at equilibrium", _interventions, _draws, _method, _cluster, _table
+    )
+    asking = (_observations, _interventions, _draws)
+    option = command(
+        "counterfactual", "what would these cells have been?", *asking, _method, _cluster, _table
+    )
+    option("--time", type=float, help="when the cells were observed, if not at equilibrium")
+    option("--start", type=float, default=0, metavar="TIME", help="when the intervention begins")
+    option("--average", action="store_true", help="the average over the cells")
+    option("--plot", metavar="FILE", help="draw the effects")
+    option = command(
+        "causation",
+        "probabilities of necessity and sufficiency",
+        _outcome,
+        *asking,
+        _method,
+        _table,
+    )
+    option("--above", type=float, metavar="X")
+    option("--below", type=float, metavar="X")
+    option("--treated", action="store_true", help="the cells were observed under the intervention")
+    option = command("mediation", "direct and indirect effects", _outcome, *asking, _table)
+    option("--through", nargs="+", required=True, metavar="NAME")
+    option = command(
+        "rank",
+        "order interventions: each one given, or else each rate cut to a tenth",
+        _outcome,
+        *asking,
+        _method,
+        _table,
+    )
+    option("--goal", choices=("lower", "raise"), default="lower")
+    option(
+        "--spare",
+        nargs="+",
+        default=[],
+        metavar="NAME",
+        help="count effects on these against a candidate",
+    )
+    option = command(
+        "validate",
+        "compare the SCM and the methods with the Markov process",
+        _interventions,
+        _seed,
+        _table,
+    )
+    option("--runs", type=int)
+    option = command("fit", "fit rates to snapshots", _data, _seed, _table)
+    option("--free", nargs="+", metavar="NAME", help="fit only these")
+    option("--nuts", action="store_true", help="sample the posterior")
+    option("--save", metavar="FILE", help="write the fitted network as SBML")
+    command("check", "test the network against snapshots", _data, _table)
+    option = command(
+        "compare",
+        "compare with other networks, or else with each network one edge away",
+        _data,
+        _table,
+    )
+    option("others", nargs="*", metavar="other")
+    option = command("identify", "can snapshots reveal this effect?", _outcome, _table)
+    option("--of", required=True, metavar="NAME", help="the cause")
+    option("--measured", nargs="*", metavar="NAME")
+    option("--data", metavar="FILE", help="estimate it from these cells")
+    option = command(
+        "report", "write one HTML file about the network", _observations, _interventions, _seed
+    )
+    option("--rank", metavar="NAME", help="rank interventions that lower this species")
+    option("--spare", nargs="+", default=[], metavar="NAME")
+    option("--until", type=float, metavar="TIME", help="the end of the trajectories")
+    option("-o", "--output", metavar="FILE", help="by default <name>.html")
+    return root
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parser().parse_args(arguments)
+    from symscm.runtime.errors import SymscmError, SymscmWarning
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("once", SymscmWarning)
+            warnings.showwarning = lambda message, *_, **__: print(
+                f"note: {message}", file=sys.stderr
+            )
+            from symscm.presentation import commands
+
+            commands.run(options)
+            sys.stdout.flush()
+    except SymscmError as refusal:
+        print(f"symscm: {refusal}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("symscm: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0

@@ -1,0 +1,72 @@
+"""Results as a table, as JSON, as a CSV file or as a picture."""
+
+from __future__ import annotations
+
+import io
+import json
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from symscm.runtime.errors import SymscmError
+from symscm.storage import write_whole
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# The options that name files which a command reads.
+_INPUTS = ("model", "observed", "data")
+
+
+def check_destinations(options: Namespace) -> None:
+    """Before the work: no result may replace an input, or go where it cannot be written."""
+    inputs = [vars(options).get(key) for key in _INPUTS] + vars(options).get("others", [])
+    for name in filter(None, (vars(options).get(key) for key in ("output", "plot", "save"))):
+        path = Path(name).expanduser()
+        if path.is_file() and any(
+            Path(other).is_file() and path.samefile(other) for other in inputs if other
+        ):
+            raise SymscmError(f"{path} is an input of this command. Write to another file.")
+        if options.command != "generate" and (path.is_dir() or not path.parent.is_dir()):
+            raise SymscmError(f"Cannot write {path}: it is a folder, or its folder is missing.")
+
+
+def write_file(name: str, content: bytes) -> None:
+    write_whole({Path(name).expanduser(): content})
+    print(f"Wrote {name}", file=sys.stderr)
+
+
+def _as_text(value: Any) -> Any:
+    """A spreadsheet would run a cell that starts like a formula."""
+    risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if risky else value
+
+
+def show(table: pd.DataFrame, options: Namespace, text: str | None = None, **facts: Any) -> None:
+    """``text`` stands in for the table on a terminal, and ``facts`` go beside the rows in JSON."""
+    labelled = any(table.index.names)
+    flat = table.reset_index(allow_duplicates=True) if labelled else table
+    if options.output:
+        safe = flat.apply(
+            lambda column: (
+                column if column.dtype.kind in "fiub" else column.astype(object).map(_as_text)
+            )
+        )
+        write_file(
+            options.output,
+            safe.rename(columns=_as_text).to_csv(index=False, float_format="%.15g").encode(),
+        )
+    elif options.json:
+        rows = flat.astype(object).where(flat.notna(), None).to_dict("records")
+        print(json.dumps({**facts, "rows": rows}))
+    else:
+        print(text or table.to_string(index=labelled, float_format="{:.6g}".format, na_rep=""))
+
+
+def save_figure(figure: Any, name: str) -> None:
+    kind = Path(name).suffix.lower().removeprefix(".")
+    if kind not in ("png", "svg", "pdf"):
+        raise SymscmError(f"{name}: a picture needs the ending .png, .svg or .pdf.")
+    figure.savefig(buffer := io.BytesIO(), format=kind, dpi=150)
+    write_file(name, buffer.getvalue())

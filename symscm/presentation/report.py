@@ -1,0 +1,239 @@
+"""One HTML file about a network, which needs no network connection and runs no script."""
+
+from __future__ import annotations
+
+import base64
+import io
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from latex2mathml.converter import convert
+from markupsafe import Markup
+
+from symscm.codegen.printer import identifier
+from symscm.derivation.derivation import causal_graph
+from symscm.derivation.notation import Line
+from symscm.derivation.printing import latex_rows
+from symscm.network import Network
+from symscm.plots import plot_graph, plot_trajectories
+from symscm.queries import effects
+from symscm.queries.compiling import derive, regulation
+from symscm.queries.counterfactuals import counterfactual
+from symscm.queries.paths import EVENT_BUDGET, cost_of_run
+from symscm.queries.simulation import simulate
+from symscm.queries.validation import validate
+from symscm.queries.worlds import World, world_of
+from symscm.runtime.errors import SymscmError, SymscmWarning
+from symscm.runtime.interventions import Do
+from symscm.runtime.resources import waiting
+from symscm.storage import write_whole
+from symscm.templating import render
+
+MOST_DRAWN_NODES = 60
+MOST_SHOWN_REACTIONS = 600
+_SIGNATURE = b'<meta name="generator" content="symscm">'
+
+
+@dataclass
+class Part:
+    """A section of the report."""
+
+    title: str
+    notes: list[str] = field(default_factory=list)
+    figure: str = ""  # a data URI
+    tables: dict[str, Markup] = field(default_factory=dict)
+    lines: Sequence[Line] = ()
+    sections: Sequence[Any] = ()  # of the derivation
+
+
+def report(
+    network: Network,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    observed: Any = None,
+    do: Do | None = None,
+    rank: str | None = None,
+    spare: Sequence[str] = (),
+    until: float | None = None,
+    seed: Any = 0,
+    **options: Any,
+) -> Path:
+    """Write the report, by default to <name>.html. A part that does not apply says why.
+
+    ``do`` adds the counterfactual of ``observed``, and ``rank`` a ranking of ways to lower that
+    species. ``until`` is where the trajectories end. The options are those of ``counterfactual``.
+    """
+    world = world_of(network)
+    target = Path(path or f"{identifier(network.name)}.html").expanduser()
+    if target.is_file() and _SIGNATURE not in target.read_bytes()[:1000]:
+        raise SymscmError(f"{target} exists, and is no symscm report. Choose another name.")
+    observed = {} if observed is None else observed
+    if len(observed) and do is None and rank is None:
+        raise SymscmError(
+            "An observation needs a question. Give an intervention, or a species to rank by."
+        )
+    asked = []
+    if do is not None:
+        asked.append(
+            _part(
+                "Counterfactual",
+                lambda part: _counterfactual(
+                    part, counterfactual(network, observed, do, seed=seed, **options)
+                ),
+                True,
+            )
+        )
+    if rank is not None:
+        asked.append(
+            _part(
+                f"Ways to lower {rank}",
+                lambda part: part.tables.update(
+                    {
+                        "": _html(
+                            effects.rank(
+                                network, rank, None, observed, spare=spare, seed=seed, **options
+                            )
+                        )
+                    }
+                ),
+                True,
+            )
+        )
+    parts = [
+        _part("Reactions", lambda part: _reactions(part, network)),
+        _part("Causal graph", lambda part: _graph(part, world)),
+        _part("Trajectories", lambda part: _trajectories(part, world, until, seed)),
+        *asked,
+        _part("Validation", lambda part: _validation(part, network, do, seed)),
+        _part("Derivation", lambda part: _derivation(part, network)),
+    ]
+    with waiting("Setting the formulas"):
+        page = render(
+            "report.html.j2", network=network, parts=parts, rows=latex_rows, mathml=_mathml
+        )
+    write_whole({target: page.encode()})
+    return target
+
+
+def _part(title: str, fill: Callable[[Part], None], asked_for: bool = False) -> Part:
+    """A refusal becomes the part's text, unless the user asked for that part and must hear of it."""
+    part = Part(title)
+    with warnings.catch_warnings(record=True) as caught, waiting(title):
+        warnings.simplefilter("always", SymscmWarning)
+        try:
+            fill(part)
+        except SymscmError as refusal:
+            if asked_for:
+                raise
+            part.notes.append(f"This part does not apply. {refusal}")
+    part.notes += dict.fromkeys(
+        str(note.message) for note in caught if note.category is SymscmWarning
+    )
+    return part
+
+
+def _mathml(latex: str) -> Markup:
+    # Names reach here through latex_name, which leaves no angle bracket in them.
+    return Markup(convert(rf"\displaystyle {latex}"))
+
+
+def _html(table: pd.DataFrame) -> Markup:
+    with pd.option_context("display.max_colwidth", None):
+        return Markup(table.to_html(float_format="{:.3g}".format, na_rep="", border=0))
+
+
+def _picture(figure: Any) -> str:
+    figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def _reactions(part: Part, network: Network) -> None:
+    part.lines = [Line(step, step.rate, ":") for step in network.steps[:MOST_SHOWN_REACTIONS]]
+    part.notes.append("Each one-way step, with its rate.")
+    if len(network.steps) > MOST_SHOWN_REACTIONS:
+        part.notes.append(f"These are the first {MOST_SHOWN_REACTIONS} of {len(network.steps):,}.")
+    for event in network.events:
+        part.notes.append(f"Event {event.name}: when {event.trigger}, set {event.assignments}.")
+    labels = dict(network.labels)
+    rows = {s.name: (labels.get(s.name, ""), network.values[s]) for s in network.species}
+    table = pd.DataFrame.from_dict(rows, "index", columns=["display name", "initial amount"])
+    part.tables["Species"] = _html(
+        table if any(table["display name"]) else table[["initial amount"]]
+    )
+
+
+def _graph(part: Part, world: World) -> None:
+    graph = causal_graph(world.network, regulation(world))
+    if len(graph) > MOST_DRAWN_NODES:
+        raise SymscmError(
+            f"A graph of {len(graph)} nodes is too large to draw. The derivation lists each pool's parents."
+        )
+    part.figure = _picture(plot_graph(graph))
+    part.notes.append(
+        "A node is an input (grey) or a pool of species that turn into each other (blue). Arrows activate, red bars inhibit, and grey arrows have no effect at this state."
+    )
+
+
+def _trajectories(part: Part, world: World, until: float | None, seed: Any) -> None:
+    settles = world.settles
+    if until is None and not settles:
+        until = _natural_span(world)
+        part.notes.append(
+            "There is no equilibrium to run to, so the span is a guess; --until sets it."
+        )
+    times = np.linspace(0, until or world.burn_in or 1, 301)
+    slow = settles and 100 * cost_of_run([world]) > EVENT_BUDGET
+    try:
+        if slow:
+            raise SymscmError("Exact runs would take too long at these molecule counts.")
+        paths = simulate(world.network, times, 100 if settles else 8, seed, max_events=1e8)
+        part.notes.append("One exact run, with the central 90% of many shaded.")
+    except SymscmError as refusal:
+        paths = simulate(world.network, times, method="ode")
+        part.notes.append(f"This is the deterministic path. {refusal}")
+    part.notes += ["Dashed lines are the derived equilibrium.", *world.notes] if settles else []
+    shown = paths[[symbol.name for symbol in world.network.changing]]
+    part.figure = _picture(plot_trajectories(shown, equilibrium=world.amounts if settles else None))
+
+
+def _natural_span(world: World) -> float:
+    """Past the last switching time, or else some lifetimes of the slowest species."""
+    equations, values = world.equations, world.setting.values
+    alarms = [float(equations.apply(alarm, values)) for alarm in equations.alarms]
+    paces = np.array(
+        [abs(equations.apply(law, values)) for law in equations.slopes.values()], dtype=float
+    )
+    paces = paces[np.isfinite(paces) & (paces > 0)]
+    return 2 * max(alarms, default=0) or (20 / np.quantile(paces, 0.1) if paces.size else 10.0)
+
+
+def _counterfactual(part: Part, answer: Any) -> None:
+    part.notes += answer.notes
+    part.figure = _picture(answer.plot())
+    several = len(answer.methods) > 1
+    part.tables["The average over the cells" if several else "Means and 90% intervals"] = _html(
+        answer.average()
+    )
+
+
+def _validation(part: Part, network: Network, do: Do | None, seed: Any) -> None:
+    result = validate(network, do, seed=seed)
+    part.notes += [
+        "The paper's SCM and each counterfactual method, against exact runs of the Markov process.",
+        *result.notes,
+    ]
+    part.tables |= {title: _html(table) for title, table in result.tables.items()}
+
+
+def _derivation(part: Part, network: Network) -> None:
+    if len(network.steps) > MOST_SHOWN_REACTIONS:
+        raise SymscmError(
+            f"It is too long for a page past {MOST_SHOWN_REACTIONS} reactions. Use symscm derive."
+        )
+    part.sections = derive(network).sections

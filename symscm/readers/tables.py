@@ -1,0 +1,233 @@
+"""Tables of cells as people save them: CSV, TSV and xlsx."""
+
+from __future__ import annotations
+
+import csv
+import difflib
+import io
+import math
+import os
+import re
+import zipfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from symscm.runtime.errors import SymscmError, listing, unknown_name, warn
+
+MAX_TABLE_BYTES = 500_000_000
+HEADER_WITHIN = 50  # rows
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014"}
+_SUMMARY_ROW = re.compile(r"(grand |sub)?(total|sum|mean|average|median|sd)s?:?", re.IGNORECASE)
+_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
+_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark} ']\d{{3}})+") for mark in ".,"}
+Rows = list[list[Any]]
+
+
+class Headers:
+    """Matches column headers to names, whatever their letter case and spaces."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = dict.fromkeys(names)
+        self.loosely: dict[str, list[str]] = {}
+        for name in self.names:
+            self.loosely.setdefault(self._loose(name), []).append(name)
+
+    @staticmethod
+    def _loose(text: object) -> str:
+        return "_".join(str(text).casefold().split())
+
+    def candidates(self, header: object) -> list[str]:
+        exact = str(header).strip().removeprefix("'")
+        return [exact] if exact in self.names else self.loosely.get(self._loose(header), [])
+
+    def score(self, row: Sequence[Any]) -> int:
+        return sum(bool(self.candidates(cell)) for cell in row)
+
+    def positions(self, row: Sequence[Any]) -> dict[str, int]:
+        """Where each name stands. A misspelt header is refused, and any other is reported."""
+        found: dict[str, int] = {}
+        for at, header in enumerate(row):
+            if len(matches := self.candidates(header)) > 1:
+                raise SymscmError(
+                    f"Column {header!r} could be {' or '.join(matches)}. Spell it exactly."
+                )
+            if matches and found.setdefault(matches[0], at) != at:
+                raise SymscmError(f"Two columns hold {matches[0]}. Keep one.")
+        others = [
+            str(h).strip()
+            for at, h in enumerate(row)
+            if at not in found.values() and str(h).strip()
+        ]
+        unused = {
+            self._loose(name): name
+            for name in self.names
+            if name not in found and name[:3] != "do_"
+        }
+        for header in others:
+            if self._loose(header).startswith("do_") or difflib.get_close_matches(
+                self._loose(header), unused, cutoff=0.8
+            ):
+                raise unknown_name(header, "species, output or do_ column", self.names)
+        if not found:
+            raise SymscmError(
+                f"No column is named after any of {listing(self.names)}. Add a header row."
+            )
+        if others:
+            warn(f"These columns name nothing in the network, and are not used: {listing(others)}.")
+        return found
+
+
+def read_table(source: str | os.PathLike[str] | pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """The columns that hold any of ``names``, as numbers, with NaN for an empty cell."""
+    headers = Headers(names)
+    if isinstance(source, dict):
+        source = pd.DataFrame(source)
+    if isinstance(source, pd.DataFrame):
+        columns = headers.positions(list(source.columns))
+        chosen = source.iloc[:, list(columns.values())].set_axis(list(columns), axis=1)
+        if all(map(pd.api.types.is_numeric_dtype, chosen.dtypes)):
+            return chosen.astype(float)
+        rows = chosen.astype(object).where(chosen.notna(), "").to_numpy().tolist()
+        return _numbers(list(zip(chosen.index, rows, strict=True)), list(columns), ".").set_axis(
+            chosen.index
+        )
+    path = Path(source).expanduser()
+    try:
+        if path.stat().st_size > MAX_TABLE_BYTES:
+            raise SymscmError(
+                f"The limit is {MAX_TABLE_BYTES // 10**6} MB. Pass a DataFrame instead."
+            )
+        rows, usual_mark = (
+            _sheet(path, headers) if path.suffix.lower() == ".xlsx" else _delimited(path, headers)
+        )
+        return _from_rows(rows, headers, usual_mark)
+    except OSError as error:
+        raise SymscmError(f"Cannot read {path}: {error.strerror}.") from None
+    except (SymscmError, csv.Error) as error:
+        raise SymscmError(f"{path}: {error}") from None
+
+
+def _best_score(rows: Rows, headers: Headers) -> int:
+    return max(map(headers.score, rows[:HEADER_WITHIN]), default=0)
+
+
+def _sheet(path: Path, headers: Headers) -> tuple[Rows, str]:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_TABLE_BYTES:
+                raise SymscmError(
+                    f"The limit is {MAX_TABLE_BYTES // 10**6} MB, unpacked. Save it as CSV."
+                )
+        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+    except (zipfile.BadZipFile, KeyError):
+        raise SymscmError("This is no xlsx workbook. Save it again, as xlsx or CSV.") from None
+    sheets = {}
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # some programs record a wrong size
+        rows = [["" if cell is None else cell for cell in row] for row in sheet.values]
+        width = max(map(len, rows), default=0)
+        if _best_score(rows, headers):
+            sheets[sheet.title] = [row + [""] * (width - len(row)) for row in rows]
+    if len(sheets) > 1:
+        raise SymscmError(f"The sheets {listing(sheets)} all hold cells. Put them on one sheet.")
+    return next(iter(sheets.values()), [[]]), "."
+
+
+def _delimited(path: Path, headers: Headers) -> tuple[Rows, str]:
+    """The rows under the delimiter that finds most names, and the decimal mark that it suggests."""
+    text = path.read_text("utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise SymscmError("This is not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx.")
+    head = text.splitlines()[:HEADER_WITHIN]
+    delimiter = max(
+        ";\t|,",
+        key=lambda mark: (
+            _best_score(list(csv.reader(head, delimiter=mark, skipinitialspace=True)), headers),
+            mark == ",",
+        ),
+    )
+    return list(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)) or [
+        []
+    ], "" if delimiter == ";" else "."
+
+
+def _from_rows(rows: Rows, headers: Headers, usual_mark: str) -> pd.DataFrame:
+    top = max(range(min(len(rows), HEADER_WITHIN)), key=lambda at: headers.score(rows[at]))
+    columns = headers.positions(rows[top])
+    width = max(at for at, header in enumerate(rows[top]) if str(header).strip()) + 1
+    labels = [at for at in range(width) if at not in columns.values()]
+    records = []
+    for number, row in enumerate(rows[top + 1 :], top + 2):
+        if not any(str(cell).strip() for cell in row):
+            continue
+        if len(row) <= max(columns.values()) or any(str(cell).strip() for cell in row[width:]):
+            raise SymscmError(
+                f"Row {number} has {len(row)} cells, and the header has {width}. Give each row a cell "
+                "for each column; numbers with a decimal comma need semicolons between them."
+            )
+        if any(_SUMMARY_ROW.fullmatch(str(row[at]).strip()) for at in labels if at < len(row)):
+            raise SymscmError(
+                f"Row {number} looks like a summary of the cells above it. Remove it."
+            )
+        if any(str(row[at]).strip() for at in columns.values()):
+            records.append((number, [row[at] for at in columns.values()]))
+    if not records:
+        raise SymscmError("There are no rows below the header. Add a row for each cell.")
+    return _numbers(records, list(columns), usual_mark)
+
+
+def _read(text: str, mark: str) -> float | None:
+    """A number written with this decimal mark, and perhaps with the other between its thousands."""
+    other = "," if mark == "." else "."
+    whole, point, fraction = text.partition(mark)
+    if _GROUPED[other].fullmatch(whole):
+        whole = re.sub(r"[., ']", "", whole)
+    plain = whole + "." * len(point) + fraction
+    return float(plain) if other not in whole + fraction and _PLAIN.fullmatch(plain) else None
+
+
+def _numbers(
+    records: list[tuple[Any, list[Any]]], names: list[str], usual_mark: str
+) -> pd.DataFrame:
+    """One decimal mark holds for the table: the one that some number leaves no doubt about."""
+    readings: dict[Any, tuple[float | None, float | None]] = {}
+    for cell in {cell for _, row in records for cell in row}:
+        text = " ".join(
+            str(cell).replace("\u2212", "-").replace("\u2019", "'").split()
+        ).removeprefix("'")
+        if isinstance(cell, int | float) or text.lower() in _MISSING:
+            readings[cell] = (float(cell if isinstance(cell, int | float) else math.nan),) * 2
+        else:
+            readings[cell] = _read(text, "."), _read(text, ",")
+    proofs = [
+        sum(pair[at] is not None and pair[1 - at] is None for pair in readings.values())
+        for at in (0, 1)
+    ]
+    choice = int(proofs[1] > proofs[0])
+    values = {}
+    for cell, pair in readings.items():
+        ambiguous = (
+            not any(proofs) and None not in pair and pair[0] is not pair[1] and pair[0] != pair[1]
+        )
+        if pair[choice] is not None and not (ambiguous and (not usual_mark or "," in str(cell))):
+            values[cell] = pair[choice]
+    for number, row in records if len(values) < len(readings) else ():
+        for name, cell in zip(names, row, strict=True):
+            if cell not in values:
+                cause = (
+                    "is no number"
+                    if readings[cell] == (None, None)
+                    else "leaves in doubt which mark is the decimal one"
+                )
+                raise SymscmError(
+                    f"Row {number}, column {name}: {cell!r} {cause}. Write plain numbers with one "
+                    "decimal mark, and leave a missing value empty."
+                )
+    return pd.DataFrame(
+        [[values[cell] for cell in row] for _, row in records], columns=names, dtype=float
+    )
