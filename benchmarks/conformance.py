@@ -14,7 +14,7 @@ def run(group, judge, case):
     try:
         outcome, detail = judge(case)
     except Exception:
-        outcome, detail = "traceback", traceback.format_exc()
+        outcome, detail = "traceback", traceback.format_exc(-2)
     seconds = time.perf_counter() - began
     if outcome != corpora.MATCH or seconds > 10:
         print(f"{group}, {case}: {outcome} in {seconds:.1f} s. {detail}", flush=True)

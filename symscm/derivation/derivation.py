@@ -70,7 +70,7 @@ class Derivation:
         ]
 
     def latex(self, document: bool = False) -> str:
-        """A fragment that needs amsmath and amssymb, or a whole document."""
+        """A fragment that needs amsmath, amssymb and graphicx, or a whole document."""
         return rendering.latex(self.network.name, self.sections, document)
 
     def __str__(self) -> str:

@@ -15,42 +15,9 @@ from symscm.network import Reaction
 from symscm.network.algebra import size
 
 WIDEST_FORMULA = 42  # nodes that fit on a line of the page
-_GREEK = set(
-    [
-        "alpha",
-        "beta",
-        "gamma",
-        "delta",
-        "epsilon",
-        "zeta",
-        "eta",
-        "theta",
-        "iota",
-        "kappa",
-        "lambda",
-        "mu",
-        "nu",
-        "xi",
-        "pi",
-        "rho",
-        "sigma",
-        "tau",
-        "upsilon",
-        "phi",
-        "chi",
-        "psi",
-        "omega",
-        "Gamma",
-        "Delta",
-        "Theta",
-        "Lambda",
-        "Xi",
-        "Pi",
-        "Sigma",
-        "Phi",
-        "Psi",
-        "Omega",
-    ]
+_GREEK = re.compile(
+    "alpha|beta|[Gg]amma|[Dd]elta|epsilon|zeta|eta|[Tt]heta|iota|kappa|[Ll]ambda|mu|nu|[Xx]i|[Pp]i"
+    "|rho|[Ss]igma|tau|upsilon|[Pp]hi|chi|[Pp]si|[Oo]mega"
 )
 _ESCAPES = {c: f"\\{c}" for c in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
@@ -86,9 +53,9 @@ def latex_name(name: str) -> str:
 
 
 def _latex_word(word: str) -> str:
-    if not word.isascii() and len(word) == 1 and _spelt(word) in _GREEK:
+    if not word.isascii() and len(word) == 1 and _GREEK.fullmatch(_spelt(word)):
         word = _spelt(word)
-    if word in _GREEK:
+    if _GREEK.fullmatch(word):
         return f"\\{word}"
     if not re.fullmatch("[A-Za-z0-9]+", word):
         return rf"\text{{{latex_text(word)}}}"

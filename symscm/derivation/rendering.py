@@ -12,11 +12,20 @@ from symscm.derivation.printing import latex_rows, latex_text, text_of
 from symscm.templating import render
 
 Section = tuple[str, Sequence[Step]]
+LONGEST_FORMULA = 6000  # characters in a row; TeX cannot measure a box that is much wider
 
 
 def latex(name: str, sections: Sequence[Section], document: bool) -> str:
     template = "derivation.tex.j2" if document else "fragment.tex.j2"
-    return render(template, name=name, sections=sections, text=latex_text, rows=latex_rows)
+    return render(
+        template, name=name, sections=sections, text=latex_text, rows=latex_rows, fitted=_fitted
+    )
+
+
+def _fitted(formula: str) -> str:
+    if len(formula) > LONGEST_FORMULA:
+        return r"\quad\text{(too long to set; \texttt{symscm derive} prints it)}"
+    return rf"\fitted{{{formula}}}" if len(formula) > 100 else formula
 
 
 def text(name: str, sections: Sequence[Section]) -> str:

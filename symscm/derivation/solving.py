@@ -73,11 +73,13 @@ def _weights_of_shape(count: int, edges: tuple[tuple[int, int], ...]) -> tuple[A
 
 
 def closed_root(
-    drifts: Mapping[sympy.Symbol, sympy.Expr], values: Mapping[sympy.Symbol, float]
+    drifts: Mapping[sympy.Symbol, sympy.Expr],
+    values: Mapping[sympy.Symbol, float],
+    coefficients: Sequence[sympy.Symbol],
 ) -> dict[sympy.Symbol, sympy.Expr] | None:
     """The root that ``values`` holds numerically, if elimination leaves at most a small quadratic.
 
-    Each formula may use the unknowns before it.
+    Each formula may use the symbols before it. A quadratic comes first, as its three ``coefficients``.
     """
     if len(drifts) > MOST_UNKNOWNS or any(size(f) > LARGEST_CLOSED_FORM for f in drifts.values()):
         return None
@@ -94,9 +96,10 @@ def closed_root(
         if any(size(f) > LARGEST_CLOSED_FORM for f in left.values()):
             return None
     ((unknown, equation),) = left.items()
-    for candidate in _quadratic_roots(equation, unknown):
-        root = {unknown: candidate} | dict(reversed(solved.items()))
-        if all(_matches(formula, values[name], values) for name, formula in root.items()):
+    for candidate in _quadratic_roots(equation, unknown, coefficients):
+        named = {symbol: candidate[symbol] for symbol in coefficients if symbol in candidate}
+        root = candidate | dict(reversed(solved.items()))
+        if all(_matches(root[name].xreplace(named), values[name], values) for name in drifts):
             return root
     return None
 
@@ -108,7 +111,9 @@ def _matches(formula: sympy.Expr, wanted: float, values: Mapping[sympy.Symbol, f
         return False
 
 
-def _quadratic_roots(equation: sympy.Expr, unknown: sympy.Symbol) -> list[sympy.Expr]:
+def _quadratic_roots(
+    equation: sympy.Expr, unknown: sympy.Symbol, names: Sequence[sympy.Symbol]
+) -> list[dict[sympy.Symbol, sympy.Expr]]:
     fraction = _as_fraction(equation, unknown)
     if (
         fraction is None
@@ -118,12 +123,13 @@ def _quadratic_roots(equation: sympy.Expr, unknown: sympy.Symbol) -> list[sympy.
         return []
     constant, linear, *square = fraction[0]
     if not square:
-        return [-constant / linear]
+        return [{unknown: -constant / linear}]
     if constant == 0:
-        return [constant, -linear / square[0]]
-    radical = sympy.sqrt(linear**2 - 4 * square[0] * constant)
+        return [{unknown: constant}, {unknown: -linear / square[0]}]
+    named = dict(zip(names, fraction[0], strict=True))
+    radical = sympy.sqrt(names[1] ** 2 - 4 * names[2] * names[0])
     # This form holds too where a knock-out removes the square term.
-    return [2 * constant / (sign * radical - linear) for sign in (1, -1)]
+    return [named | {unknown: 2 * names[0] / (sign * radical - names[1])} for sign in (1, -1)]
 
 
 Polynomial = list[sympy.Expr]  # coefficients, lowest power first

@@ -13,6 +13,7 @@ import numpy as np
 
 from symscm.inference.data import Cells, Group
 from symscm.network import Network
+from symscm.queries.linear import PROBE, mean_shift, shifted
 from symscm.queries.worlds import World, world_of
 from symscm.runtime.errors import NoEquilibriumError, SymscmError
 from symscm.runtime.interventions import resolve
@@ -43,21 +44,13 @@ class Condition:
         covariance = lyapunov(drift, kinetics.diffusion(flow)[:, independent][:, :, independent])
         jitter = 1e-12 * covariance * np.eye(len(independent)) + 1e-300 * np.eye(len(independent))
         axes = np.moveaxis(link @ np.linalg.cholesky(covariance + jitter), -1, 0)
-        small = 0.1  # of a standard deviation, which keeps the probes among positive amounts
-        probes = np.concatenate([small * axes, -small * axes])
-        bend = kinetics.flow(roots + probes, jacobian=False).drift.sum(0) / (2 * small**2)
-        shift = -np.linalg.solve(drift, bend[:, independent, None])[..., 0] @ link.T
-        # With very few molecules the expansion fails, and must not turn an amount negative.
-        centre = roots + shift / (
-            1
-            + (np.divide(shift, roots, out=0 * shift, where=roots > 0) ** 2).sum(-1, keepdims=True)
-        )
-        states = centre + np.concatenate([np.zeros((1, *roots.shape)), probes])
+        centre = shifted(roots, mean_shift(kinetics, self.steady, roots, drift, axes))
+        states = centre + PROBE * np.concatenate([np.zeros((1, *roots.shape)), axes, -axes])
         named = named_amounts(equations, setting, states)
         table = np.stack([np.broadcast_to(named[name], states.shape[:2]) for name in names], -1)
         up, down = np.split(table[1:], 2)
-        slopes = (up - down) / (2 * small)
-        return table[0] + (up + down - 2 * table[0]).sum(0) / (2 * small**2), np.einsum(
+        slopes = (up - down) / (2 * PROBE)
+        return table[0] + (up + down - 2 * table[0]).sum(0) / (2 * PROBE**2), np.einsum(
             "kbi,kbj->bij", slopes, slopes
         )
 

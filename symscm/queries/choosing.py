@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from symscm.queries.paths import EVENT_BUDGET, cost_of_run
 from symscm.queries.worlds import World
-from symscm.runtime.errors import unknown_name, warn
+from symscm.runtime.errors import SymscmError, unknown_name, warn
 from symscm.runtime.steady import NegativeAmountError
 
 METHODS = ("auto", "quantile", "gaussian", "lna", "paths")
@@ -37,3 +37,16 @@ def choose(worlds: Sequence[World], runs: int) -> tuple[str, str]:
     obstacle = obstacle or "Simulating it would take long; method='paths' does so all the same."
     warn(f"The Gaussian answer is rough, because {doubt}. {obstacle}")
     return "lna", f"{doubt}, but the process cannot be simulated in a few seconds"
+
+
+def event_limit(worlds: Sequence[World]) -> float:
+    """Runs that auto has started and that head far past its estimate have left the equilibrium."""
+    return 100 * sum(world.events_until(world.burn_in) for world in worlds) + 1e6
+
+
+def instead_of_paths(worlds: Sequence[World], refusal: SymscmError) -> tuple[str, str]:
+    """What auto falls back on when the simulator refuses."""
+    if any(world.steady.relaxation == 0 for world in worlds):
+        raise refusal
+    warn(f"The Gaussian answer is rough, but exact runs failed. {refusal}")
+    return "lna", "exact runs failed"

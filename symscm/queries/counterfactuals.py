@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from symscm.network import Network
-from symscm.queries.choosing import CHOSEN, check_method, choose
+from symscm.queries.choosing import CHOSEN, check_method, choose, event_limit, instead_of_paths
 from symscm.queries.linear import Linear
 from symscm.queries.lna import Reading, lna_draws
 from symscm.queries.paths import (
@@ -275,14 +275,23 @@ def _answer(
     elif automatic:
         method, reason = choose([factual, other], FEWEST_SNAPSHOTS // SNAPSHOTS_OF_A_RUN)
     support: Any = draws
+    if method == "paths":
+        guessed = automatic and not timed
+        limited = (
+            replace(schedule, max_events=event_limit([factual, other])) if guessed else schedule
+        )
+        try:
+            amounts, support = path_draws(factual, other, seen, draws, limited, random)
+        except SymscmError as refusal:
+            if not guessed:
+                raise
+            method, reason = instead_of_paths([factual, other], refusal)
     if method == "lna":
         changing, at_odds = lna_draws([factual, other], seen, draws, random)
         amounts = named_draws([factual, other], changing)
         for cell, suspects in zip(cells, at_odds, strict=True):
             answer.at_odds[cell] = suspects
-    elif method == "paths":
-        amounts, support = path_draws(factual, other, seen, draws, schedule, random)
-    else:
+    elif method != "paths":
         from symscm.queries.structural import structural_draws
 
         amounts, support = structural_draws(factual, other, seen, draws, method, inference, random)

@@ -12,6 +12,27 @@ import numpy as np
 from symscm.runtime.kinetics import Kinetics, lyapunov
 from symscm.runtime.steady import Steady, growth_rates, newton, settle
 
+PROBE = 0.1  # of a standard deviation, which keeps a probe of curvature among positive amounts
+
+
+def mean_shift(
+    kinetics: Kinetics, steady: Steady, roots: np.ndarray, drift: np.ndarray, axes: np.ndarray
+) -> np.ndarray:
+    """How far curvature moves the true mean from the root, to second order.
+
+    The outer products of ``axes``, along their first dimension, add up to the covariance.
+    """
+    probes = roots + PROBE * np.concatenate([axes, -axes])
+    flows = kinetics.flow(probes, jacobian=False).drift - kinetics.flow(roots, jacobian=False).drift
+    bend = flows.sum(0)[..., steady.independent, None] / (2 * PROBE**2)
+    return np.nan_to_num(-np.linalg.solve(drift, bend)[..., 0] @ steady.link.T)
+
+
+def shifted(roots: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """The corrected mean. With very few molecules the expansion fails, and so it fades out."""
+    relative = np.divide(shift, roots, out=np.zeros_like(shift), where=roots > 0)
+    return roots + shift / (1 + (relative**2).max(-1, keepdims=True, initial=0))
+
 
 class Linear:
     """Fluctuations around a stable state, in the coordinates of its independent species."""
@@ -33,11 +54,8 @@ class Linear:
 
     @cached_property
     def mean_shift(self) -> np.ndarray:
-        """How far curvature moves the true mean from the root, to second order."""
         axes = (self.link @ matrix_root(self.covariance)).T
-        states = self.amounts + np.concatenate([axes, -axes])
-        bend = self.kinetics.flow(states, jacobian=False).drift.sum(0) / 2
-        return self.link @ self.response(bend)
+        return mean_shift(self.kinetics, self.steady, self.amounts, self.drift, axes)
 
     def response(self, push: np.ndarray) -> np.ndarray:
         """The shift of the independent species under a small, constant extra drift."""
@@ -80,6 +98,7 @@ class Nested(Linear):
     def __init__(self, world: Linear, leader: Linear, copied: Sequence[int]) -> None:
         kinetics, start = copy.copy(world.kinetics), world.amounts.copy()
         kinetics.free = kinetics.free.copy()
+        copied = list(copied)
         kinetics.free[copied], start[copied] = 0, leader.amounts[copied]
         super().__init__(kinetics, settle(kinetics, start))
         self.copy_link = np.zeros_like(leader.link)
@@ -101,6 +120,11 @@ class Joint:
             if isinstance(world, Nested):
                 drift[own, : edges[1]], self.links[at, :, : edges[1]] = world.drive, world.copy_link
         self.drift = drift
+        # A nested world has no such correction, so beside one the others go without it too.
+        plain = any(isinstance(world, Nested) for world in worlds)
+        self.centres = np.array(
+            [w.amounts if plain else shifted(w.amounts, w.mean_shift) for w in worlds]
+        )
         self.covariance = lyapunov(
             drift, np.block([[a.noise_shared_with(b) for b in worlds] for a in worlds])
         )

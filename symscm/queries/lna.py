@@ -217,10 +217,9 @@ def _conditioned(
     shared = covariance[:, :own] @ reading.slopes.T
     gain = shared @ _pseudo_inverse(reading.slopes @ shared[:own] + np.diag(reading.noise**2))
     root = matrix_root(covariance - gain @ shared.T, np.sqrt(covariance.diagonal().clip(1e-300)))
-    centres = (
-        joint.links @ (gain @ (values - reading.mean).T)
-        + np.array([w.amounts for w in joint.worlds])[..., None]
-    )
+    shift = (joint.centres[0] - joint.worlds[0].amounts)[joint.worlds[0].independent]
+    residuals = values - reading.mean - reading.slopes @ shift
+    centres = joint.links @ (gain @ residuals.T) + joint.centres[..., None]
     scatter = (joint.links @ root) @ random.standard_normal((root.shape[1], len(values) * draws))
     scatter = scatter.reshape(*centres.shape, draws)
     scatter += centres[..., None]

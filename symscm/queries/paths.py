@@ -34,6 +34,7 @@ class Schedule:
     start: float = 0.0
     runs: int | None = None
     executor: Any = None
+    max_events: float = 1e10
 
 
 def cost_of_run(worlds: Sequence[World]) -> float:
@@ -75,6 +76,7 @@ def twin_snapshots(
         factual.do,
         species=names,
         start=schedule.start,
+        max_events=schedule.max_events,
         spread=spread_over(schedule.executor, simulator),
     )
     named = [named_paths(factual.equations, paths, names, np.array(times), None) for paths in pair]

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from symscm.network import Network
-from symscm.queries.choosing import CHOSEN, check_method, choose
+from symscm.queries.choosing import CHOSEN, check_method, choose, event_limit, instead_of_paths
 from symscm.queries.lna import lna_draws
 from symscm.queries.simulation import simulate
 from symscm.queries.worlds import World, world_of
-from symscm.runtime.errors import check_count, random_generator, warn
+from symscm.runtime.errors import SymscmError, check_count, random_generator, warn
 from symscm.runtime.interventions import Do
 from symscm.runtime.observations import Observations
 from symscm.runtime.settling import named_amounts
@@ -41,17 +41,26 @@ def sample(
     check_count("draws", draws)
     check_method(method)
     world, random, reason = world_of(network, do).counted, random_generator(seed), CHOSEN
-    if method == "auto":
+    automatic = method == "auto"
+    if automatic:
         method, reason = _choose_for_sample(world, draws)
     for note in world.notes if world.settles else ():
         warn(note)
+    if method == "paths":
+        limit = {"max_events": event_limit([world])} if automatic else {}
+        try:
+            paths = simulate(
+                network, world.burn_in, draws, random, world.do, executor=executor, **limit
+            )
+            columns = {str(name): values.to_numpy()[:, 0] for name, values in paths.items()}
+        except SymscmError as refusal:
+            if not automatic:
+                raise
+            method, reason = instead_of_paths([world], refusal)
     if method == "lna":
         changing = lna_draws([world], Observations(1, {}, {}), draws, random)[0][0, :, 0]
         columns = named_amounts(world.equations, world.setting, changing.T)
-    elif method == "paths":
-        paths = simulate(network, world.burn_in, draws, random, world.do, executor=executor)
-        columns = {str(name): values.to_numpy()[:, 0] for name, values in paths.items()}
-    else:
+    elif method != "paths":
         from symscm.queries.structural import structural_sample
 
         columns = structural_sample(world, draws, method, random)

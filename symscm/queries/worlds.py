@@ -191,10 +191,9 @@ class World:
 
     def events_until(self, time: float) -> float:
         """About how many events one run takes."""
-        return float(
-            abs(self.kinetics.flow(self.steady.amounts).rates).sum() * time
-            + self.steady.peaks.sum()
-        )
+        steady = self.steady
+        resting = abs(self.kinetics.flow(steady.amounts).rates).sum()
+        return float(steady.firings + resting * max(time - steady.settling_time, 0))
 
 
 def world_of(network: Network, do: Do | None = None) -> World:

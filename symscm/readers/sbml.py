@@ -74,7 +74,11 @@ class _Translator:
             else:
                 amounts[sympy.Symbol(key)] = self._initial_amount(element)
         for key, element in self.constants.items():
-            if key in self.rules and self._varies(self.meaning(key)):
+            if (
+                sympy.Symbol(key) in self.inlined
+                or key in self.rules
+                and self._varies(self.meaning(key))
+            ):
                 outputs[sympy.Symbol(key)] = self.meaning(key)
             elif key in self.rules or key in self.initial or _has_value(element):
                 self.meaning(key)

@@ -14,7 +14,7 @@ from symscm.runtime.errors import SymscmError, listing
 MAX_XML_DEPTH = 200
 _PRESENTATION_PACKAGES = {"layout", "render", "groups", "l3v2extendedmath"}
 # Published files often have faults in their diagrams and notes, which mean nothing to the dynamics.
-_ABOUT_PRESENTATION = re.compile("'layout'|'render'|Layout|Glyph|Render|XHTML")
+_ABOUT_PRESENTATION = re.compile("'layout|'render|Layout|Glyph|Render|XHTML")
 
 
 def open_document(text: str) -> libsbml.SBMLDocument:
@@ -77,7 +77,7 @@ def _check_xml(text: str) -> None:
 def _unsupported(document: libsbml.SBMLDocument) -> Iterator[str]:
     model = document.getModel()
     for package in (document.getPlugin(at) for at in range(document.getNumPlugins())):
-        if package.getPackageName() not in _PRESENTATION_PACKAGES:
+        if package.getPackageName().removesuffix("_L2") not in _PRESENTATION_PACKAGES:
             yield f"the SBML package {package.getPackageName()}"
     for rule in model.getListOfRules():
         if rule.isRate():

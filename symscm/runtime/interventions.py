@@ -130,7 +130,11 @@ def resolve(
 def _check_name(equations: Equations, name: str, form: str, is_species: bool) -> None:
     if name in equations.outputs:
         sources = listing(filter(None, equations.reads(equations.outputs[name])))
-        raise SymscmError(f"{name} is computed by a rule from {sources}. Intervene on those.")
+        raise SymscmError(
+            f"{name} is computed by a rule from {sources}. Intervene on those."
+            if sources
+            else f"{name} is fixed by a rule or as a stoichiometry. Change it in the model."
+        )
     if name not in equations.values:
         raise unknown_name(name, "species or parameter", equations.values)
     if form == "Scale" and name in equations.changing:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import operator
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -50,7 +50,7 @@ class Scatter:
     def __init__(self, terms: Iterable[tuple[int, int, float]], shape: Sequence[int], sources: int):
         targets, origins, self.weights = np.array([*terms], float).reshape(-1, 3).T
         self.targets, self.origins, self.shape = targets.astype(int), origins.astype(int), shape
-        self.size = functools.reduce(operator.mul, shape)
+        self.size = math.prod(shape)
         self.matrix = sparse.csc_array(
             (self.weights, (self.targets, self.origins)), shape=(self.size, sources)
         )
@@ -61,7 +61,7 @@ class Scatter:
             terms = values[..., self.origins] * floats(self.weights, values)
             flat = values.new_zeros(*batch, self.size).index_add(-1, xp.tensor(self.targets), terms)
         elif batch:
-            flat = (self.matrix @ values.reshape(int(np.prod(batch)), -1).T).T
+            flat = (self.matrix @ values.reshape(math.prod(batch), values.shape[-1]).T).T
         else:
             flat = self.matrix @ values
         return flat.reshape(*batch, *self.shape)

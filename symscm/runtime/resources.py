@@ -23,7 +23,7 @@ class Progress:
 
     def show(self, part: float) -> None:
         if time.monotonic() >= self.next:
-            self.next, self.shown = time.monotonic() + (0.2 if sys.stderr.isatty() else 2), True
+            self.next, self.shown = time.monotonic() + (0.2 if sys.stderr.isatty() else 10), True
             print(f"\r{self.label}: {part:4.0%}", end="", file=sys.stderr, flush=True)
 
     def close(self) -> None:

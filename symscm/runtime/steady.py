@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Steady:
     link: np.ndarray  # from their deviations to every species'
     relaxation: float  # the slowest decay rate; 0 if where it ends depends on the path taken
     settling_time: float
+    firings: float = 0.0  # about how many events it takes to get there
 
 
 def settle(kinetics: Kinetics, start: np.ndarray | None = None, tolerance: float = 1e-7) -> Steady:
@@ -104,7 +105,11 @@ def settle(kinetics: Kinetics, start: np.ndarray | None = None, tolerance: float
                     kinetics, amounts, root, peaks + floor, live, arrival
                 )
                 if steady:
-                    return steady
+                    totals = abs(kinetics.rates(np.array(ends))).sum(-1)
+                    spans = np.diff(np.minimum(end_times, arrival))
+                    return replace(
+                        steady, firings=float(np.maximum(totals[1:], totals[:-1]) @ spans)
+                    )
                 if converged and change.max() == 0 and len(ends) > 20:
                     break
             if solver.t > 1e10 * first_window and len(window) > 1000 and swings[-1] == np.inf:

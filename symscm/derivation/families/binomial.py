@@ -19,14 +19,18 @@ def derive(pool: Pool, context: Context) -> Mechanism | None:
         return None
     total, on, off = found
     active, *inactive = pool.species
-    solution, theta = relax(on, on + off, Start(active) / total, context.symbol("t"))
+    gain, loss = context.symbol("k_on"), context.symbol("k_off")
+    solution, limit = relax(gain, gain + loss, Start(active) / total, context.symbol("t"))
+    theta = limit.xreplace({gain: on, loss: off})
     shown, local = Theta(active), context.symbol("theta")
     law = Line(active, distribution("Binomial", total, shown), "~")
     thetas = {active: theta} | dict.fromkeys(inactive, off / (on + off))
     steps = (
         expectation_step(pool, context, [active], dict.fromkeys(inactive, total - active)),
         Step(
-            "Solution", "With the initial condition:", (Line(Expected(active) / total, solution),)
+            "Solution",
+            "With the rates at which one molecule switches on and off, and the initial condition:",
+            (Line(gain, on), Line(loss, off), Line(Expected(active) / total, solution)),
         ),
         Step(
             "Limit",

@@ -35,14 +35,16 @@ def derive_jointly(pools: Sequence[Pool], context: Context) -> Mechanism:
         values |= {
             s: evaluate(context.totals[s], initial, "A total") for s in read if s in context.totals
         }
-        root = closed_root(drifts, values)
+        root = closed_root(drifts, values, [context.symbol(f"c_{power}") for power in range(3)])
     starred = {species: Root(species) for species in drifts}
     means: dict[sympy.Symbol, sympy.Expr] = {}
     for species, formula in (root or starred).items():
         means[species] = formula.xreplace(means) if root else formula
     means |= {species: formula.xreplace(means) for species, formula in known.items()}
+    means = {species: means[species] for species in (*drifts, *known)}
     limits = tuple(
-        Line(Root(species), formula.xreplace(starred)) for species, formula in (root or {}).items()
+        Line(starred.get(species, species), formula.xreplace(starred))
+        for species, formula in (root or {}).items()
     )
     if root:
         limit = "They rest at this root. scm.py finds it numerically, since an intervention may change the equations."

@@ -56,7 +56,7 @@ class Chain(Count):
         """The rates up and down, some jumps away from the initial state, as (case, jumps)."""
         kinetics = self.cases.at((slice(None), None), gradient)
         amounts = kinetics.start + floats(jumps[..., None] * self.jump, kinetics.start)
-        rates = kinetics.rates(amounts)
+        rates = kinetics.rates(amounts.clip(0))
         values = dict(zip(kinetics.species, np.moveaxis(plain(amounts), -1, 0), strict=True))
         values |= dict(
             zip(kinetics.parts.fixed, np.moveaxis(plain(kinetics.fixed), -1, 0), strict=True)

@@ -25,7 +25,7 @@ def model(do: Do | None = None) -> Amounts:
 
     It works with pyro.do, pyro.condition, Predictive, SVI, NUTS and ChiRho.
     """
-    return _with_sites(setting_for(do), _gaussian_site)
+    return _with_sites(setting_for(do), _gaussian_site, continuous=True)
 
 
 def generative_model(do: Do | None = None) -> Amounts:
@@ -117,15 +117,20 @@ def _computed_site(name: str, amount: Tensor, remedy: str) -> Tensor:
     return noted
 
 
-def _with_sites(setting: Setting, site: Callable[[str, Normal], Tensor]) -> Amounts:
+def _with_sites(
+    setting: Setting, site: Callable[[str, Normal], Tensor], continuous: bool = False
+) -> Amounts:
     """Every name becomes a site, so that no handler can name a species and be ignored."""
-    drawn = set()
+    drawn, least = set(), {}
     blocks: Mapping[str, tuple[str, ...]] = {s: block for block in MECHANISMS for s in block}
 
     def draw(name: str, law: Normal) -> Tensor:
         drawn.add(name)
         with Watch() as watch:
             amount = tensor(site(name, law))
+        if continuous and not watch.intervened:
+            # A parent at exactly 0 would leave its child no noise, and a sampler no way out.
+            least[name] = 1e-3 * min(law.sd.min().item(), abs(law.mean).min().item())
         block = blocks[name]
         if watch.intervened and len(block) > 1 and (len(block) > 2 or block not in EQUATIONS.pools):
             raise SymscmError(
@@ -147,7 +152,7 @@ def _with_sites(setting: Setting, site: Callable[[str, Normal], Tensor]) -> Amou
         _check_untouched(name, amount, noted, remedy)
         return amount
 
-    return unfold(setting, draw, note=note)
+    return unfold(setting, draw, note, least)
 
 
 def _check_untouched(name: str, amount: Tensor, noted: Any, remedy: str) -> None:

@@ -10,7 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from symscm.runtime.errors import SymscmError, check_count, random_generator, unknown_name
+from symscm.runtime.errors import (
+    NoEquilibriumError,
+    SymscmError,
+    check_count,
+    random_generator,
+    unknown_name,
+)
 from symscm.runtime.interventions import (
     Do,
     Setting,
@@ -18,6 +24,7 @@ from symscm.runtime.interventions import (
     form_of,
     in_counts,
     resolve,
+    scale_advice,
     solve_targets,
     value_of,
     with_value,
@@ -66,8 +73,12 @@ def unfold(
     setting: Setting,
     draw: Draw,
     note: Callable[[str, Tensor], Tensor] = lambda name, amount: amount,
+    least: Mapping[str, float] | None = None,
 ) -> Amounts:
-    """Run the mechanisms, parents first. ``note`` sees every amount."""
+    """Run the mechanisms, parents first. ``note`` sees every amount.
+
+    A Gaussian amount can be negative and a rate cannot, so children read at least ``least``, or 0.
+    """
     values = dict(setting.values)
     amounts = {name: note(name, values[name]) for name in EQUATIONS.inputs}
     values |= amounts
@@ -75,13 +86,24 @@ def unfold(
     current = replace(setting, values=values)
     for species, mechanism in MECHANISMS.items():
         scene = Scene(EQUATIONS, current, species, draw)
-        own = EQUATIONS.apply(mechanism, values).unfold(scene) if scene.free else scene.start
+        try:
+            own = EQUATIONS.apply(mechanism, values).unfold(scene) if scene.free else scene.start
+        except NoEquilibriumError as refusal:
+            scarce = [
+                name
+                for name in EQUATIONS.changing
+                if ((setting.values[name] > 0) & (setting.values[name] < 1)).any()
+            ]
+            if not scarce:
+                raise
+            raise NoEquilibriumError(
+                f"{refusal} Its parents may have been drawn far out, since {scarce[0]} starts below "
+                f"one molecule: {scale_advice(EQUATIONS, setting)}."
+            ) from None
         for name in species:
             amounts[name] = note(name, own[name])
         for name in species:
-            values[name] = amounts[name].clamp(
-                min=0
-            )  # a Gaussian amount can be negative; a rate cannot
+            values[name] = amounts[name].clamp(min=least.get(name, 0) if least else 0)
     everything = EQUATIONS.with_outputs({name: values[name] for name in EQUATIONS.species}, values)
     outputs = {name: note(name, tensor(everything[name])) for name in EQUATIONS.outputs}
     return {name: amounts[name] for name in EQUATIONS.species} | outputs

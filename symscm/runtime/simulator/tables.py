@@ -39,6 +39,8 @@ class Tables(NamedTuple):
 
 def _form(value: Any, rows: list[int], literals: list[float]) -> Any:
     """The shape of a traced law. Its rows and numbers are moved to the two lists."""
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
     if not isinstance(value, Traced):
         literals.append(value)
         return "number"
@@ -52,6 +54,8 @@ def _law(form: Any, inputs: list[Any]) -> Any:
     """The reverse of _form: inputs are numbered, rows from 0 up and numbers from -1 down."""
     if isinstance(form, tuple):
         return Traced.traced(form[0], *(_law(part, inputs) for part in form[1:]))
+    if form in ("true", "false"):
+        return form == "true"
     inputs.append(form)
     numbers = inputs.count("number")
     return Traced(
