@@ -86,36 +86,38 @@ def score_random_network(seed, count=2000):
     return {"features": ", ".join(features)} | score(network, cells, do, target, truth, "auto")
 
 
-def wrong_rate_errors(name, methods, repetitions=50, seed=0):
-    """For each wrong model and one true cell, how far its mean effect is from the true model's."""
+def wrong_rate_errors(name, methods, repetitions=50, count=40, seed=0):
+    """For each wrong model, the error of the effect on some true cells: of their mean, and of each."""
     network, (do, target), (rate, low, high) = (
         symscm.load(name),
         PAPER_CASES[name],
         WRONG_RATES[name],
     )
     random = np.random.default_rng(seed)
-    cells, _ = coupled_cells(network, do, repetitions, seed)
+    cells, _ = coupled_cells(network, do, repetitions * count, seed)
     truths = (
-        symscm.counterfactual(network, cells, do, 4000, "paths", random, runs=20_000)
+        symscm.counterfactual(network, cells, do, 1000, "paths", random, runs=30_000)
         .effect[target]
         .mean("draw")
         .to_numpy()
     )
     rows = []
-    for (_, cell), truth in zip(cells.iterrows(), truths, strict=True):
+    for own in np.arange(len(cells)).reshape(repetitions, count):
         wrong = {rate: random.uniform(low, high)}
         effects = {
             "direct simulation": symscm.equilibrium(network, wrong | do)[target]
             - symscm.equilibrium(network, wrong)[target]
         }
         for method in methods:
-            effects[method] = (
-                symscm.counterfactual(network, cell, do, 4000, method, random, given=wrong)
-                .effect[target]
-                .mean()
-                .item()
+            answer = symscm.counterfactual(
+                network, cells.iloc[own], do, 1000, method, random, given=wrong
             )
-        rows.append({method: abs(effect - truth) for method, effect in effects.items()})
+            effects[method] = answer.effect[target].mean("draw").to_numpy()
+        errors = {method: effect - truths[own] for method, effect in effects.items()}
+        rows.append(
+            {("mean effect", m): abs(e.mean()) for m, e in errors.items()}
+            | {("each cell", m): abs(e).mean() for m, e in errors.items()}
+        )
     return pd.DataFrame(rows)
 
 
@@ -152,7 +154,7 @@ def spread_errors():
 
 
 def main():
-    methods = ["auto", "paths", "quantile", "gaussian"]
+    methods = ["auto", "quantile", "gaussian"]
     paper = {
         (name, method): row
         for name in PAPER_CASES
@@ -162,10 +164,7 @@ def main():
         "The paper's cases": lambda: pd.DataFrame.from_dict(paper, "index"),
         "Random networks": lambda: pd.DataFrame(map(score_random_network, range(30))),
         "Mean absolute error with a wrong rate": lambda: pd.DataFrame(
-            {
-                name: wrong_rate_errors(name, ["gaussian", "auto"], 400).mean()
-                for name in WRONG_RATES
-            }
+            {name: wrong_rate_errors(name, ["gaussian", "auto"]).mean() for name in WRONG_RATES}
         ),
         "Relative error of Gaussian blocks": spread_errors,
     }

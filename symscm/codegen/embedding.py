@@ -116,7 +116,7 @@ def embed(
             )
             (before if name == "equations" else after).append(f"{heading}\n{text}")
     return Embedded(
-        "\n".join(sorted(set(imports), key=lambda line: ("__future__" not in line, line))),
+        "\n".join(sorted(set(imports))),
         "\n\n".join(before),
         "\n\n".join(after),
     )

@@ -16,7 +16,7 @@ from symscm.runtime.resources import Progress, allocate
 from symscm.runtime.settling import named_amounts
 
 # The prior on each mechanism's log rate is heavy-tailed: nearly always 0, and otherwise wide.
-SURPRISE = 9.0  # the fall in chi-squared, three standard deviations, that it takes to blame one
+SURPRISE = 8.0  # the fall in chi-squared, nearly three standard deviations, that blames one
 WRONG_RATE_SD = 3.0
 MOST_WRONG_MECHANISMS = 12
 
@@ -148,7 +148,7 @@ def lna_draws(
     """The changing species as (world, species, cell, draw), and each cell's factors on suspect rates.
 
     The first world is the observed one. With ``copied``, one more world is like the last, but takes
-    those species from the first. Its draws are not rounded.
+    those species from the first. Then no draws are rounded.
     """
     factual = worlds[0]
     joint, mechanisms = _joint_of(tuple(worlds), tuple(copied)), _mechanisms(factual)
@@ -199,8 +199,13 @@ def lna_draws(
             at_odds[cell] = {mechanisms.names[at]: float(np.exp(log)) for at, log in logs.items()}
             progress.show((done := done + 1) / odd.sum() / len(patterns))
     progress.close()
-    for world, amounts in zip(worlds, result, strict=False):
-        world.lattice.nearest(amounts)
+    if not copied:
+        # It is the effect that gets rounded, and at random, so that a small one is not lost.
+        result[1:] -= result[0]
+        factual.lattice.nearest(result[0])
+        for world, amounts in zip(worlds[1:], result[1:], strict=True):
+            amounts += result[0]
+            world.lattice.nearest(amounts, random)
     return result, at_odds
 
 

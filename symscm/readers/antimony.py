@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import graphlib
 import itertools
 import re
 import threading
@@ -13,6 +15,8 @@ from symscm.runtime.errors import SymscmError
 MAX_BRACKET_DEPTH = 100
 MAX_LINE_LENGTH = 20_000
 MAX_ANTIMONY_REACTIONS = 10_000  # the library's time grows with the square of this
+MAX_DEFINITION_CHAINS = 5_000_000  # it walks every one of them, to look for loops
+_DEFINITION = re.compile(r"\b(\w+)[ \t]*:?=(?![=>])([^;\n]*)")
 _COMMENT_OR_STRING = re.compile(r'/\*.*?\*/|```.*?```|"[^"\n]*"|(?://|#)[^\n]*', re.DOTALL)
 _LABEL = re.compile(r"(?:^|;)[ \t]*(\w+)[ \t]*(?:in[ \t]+\w+[ \t]*)?:(?!=)", re.MULTILINE)
 _MODULE_START = re.compile(r"^\s*(?:model|module)\b", re.MULTILINE)
@@ -72,9 +76,24 @@ def _check_text(code: str) -> None:
         raise SymscmError(
             f"Antimony files are limited to {MAX_ANTIMONY_REACTIONS:,} reactions. Use SBML or Python."
         )
+    if _chains_of_definitions(code) > MAX_DEFINITION_CHAINS:
+        raise SymscmError(
+            "Its rules refer to each other along too many routes to read. Simplify them."
+        )
     for module in _MODULE_START.split(code):
         for label, uses in Counter(_LABEL.findall(module)).items():
             if uses > 1:
                 raise SymscmError(
                     f"{label} labels {uses} statements, and only the last would count. Rename one."
                 )
+
+
+def _chains_of_definitions(code: str) -> int:
+    uses = {
+        name: re.findall(r"[A-Za-z_]\w*", formula) for name, formula in _DEFINITION.findall(code)
+    }
+    chains: dict[str, int] = {}
+    with contextlib.suppress(graphlib.CycleError):  # the library names a loop
+        for name in graphlib.TopologicalSorter(uses).static_order():
+            chains[name] = 1 + sum(chains[used] for used in set(uses.get(name, ())))
+    return sum(chains.values())

@@ -1,7 +1,5 @@
 """Arithmetic that serves NumPy arrays and torch tensors alike, so that a law is written once."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,15 +1,11 @@
 """The tables that describe one network. A law is a function whose arguments name what it reads."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-
-from symscm.runtime.arrays import Array
 
 Law = Callable[..., Any]
 CLOCK = ""  # the key of time among the values; no name in a model is empty
@@ -69,12 +65,12 @@ class Equations:
         arguments = law.__code__.co_varnames[: law.__code__.co_argcount]
         return [CLOCK if name == "time" else self.renamed.get(name, name) for name in arguments]
 
-    def apply(self, law: Law, values: Mapping[str, Array]) -> Array:
+    def apply(self, law: Law, values: Mapping[str, Any]) -> Any:
         """A law's value. Whoever uses it refuses what is not finite, and names the law."""
         with np.errstate(all="ignore"):
             return law(*[values[name] for name in self.reads(law)])
 
-    def with_outputs(self, amounts: Mapping[str, Array], values: Mapping[str, Array]) -> dict:
+    def with_outputs(self, amounts: Mapping[str, Any], values: Mapping[str, Any]) -> dict:
         """The amounts, and each output that is computed from them."""
         known = {**values, **amounts}
         return {**amounts, **{name: self.apply(law, known) for name, law in self.outputs.items()}}

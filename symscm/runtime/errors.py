@@ -1,7 +1,5 @@
 """Refusals. Each names the element, the cause and the remedy."""
 
-from __future__ import annotations
-
 import difflib
 import warnings
 from collections.abc import Iterable

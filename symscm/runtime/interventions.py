@@ -1,7 +1,5 @@
 """What each form of ``do`` means. Every query and both generated modules share this."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace

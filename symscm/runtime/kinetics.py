@@ -1,7 +1,5 @@
 """Rates, drift, Jacobian and noise of a set of species, batched, in NumPy or torch."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Measured cells as arrays, checked against what the network allows."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +27,7 @@ class Observations:
         known = name in self.values and not self.noise[name]
         return self.values[name] if known else np.full(self.cells, np.nan)
 
-    def __getitem__(self, cells: np.ndarray) -> Observations:
+    def __getitem__(self, cells: np.ndarray) -> "Observations":
         return Observations(len(cells), {k: v[cells] for k, v in self.values.items()}, self.noise)
 
 

@@ -1,7 +1,5 @@
 """Time and memory, as the user meets them."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import os

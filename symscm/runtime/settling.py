@@ -1,7 +1,5 @@
 """The equilibrium of a whole network, by name."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Follows the rate equations to their equilibrium, or names the reason why there is none."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass, replace
 

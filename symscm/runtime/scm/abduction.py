@@ -1,7 +1,5 @@
 """Counterfactuals in three steps: abduct the noise, intervene, and predict."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Pools with one degree of freedom: p(n + 1) / p(n) = up(n) / down(n + 1), for any rate law."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -187,7 +185,7 @@ class ChainDistribution(dist.TorchDistribution):
         self.chain = chain
         super().__init__(torch.Size(batch_shape), validate_args=False)
 
-    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> ChainDistribution:
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "ChainDistribution":
         return ChainDistribution(self.chain, batch_shape)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:

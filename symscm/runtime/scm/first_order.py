@@ -1,7 +1,5 @@
 """Pools whose molecules move independently: Binomial, Multinomial and Poisson laws."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import torch

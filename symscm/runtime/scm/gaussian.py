@@ -1,7 +1,5 @@
 """Any other pool, and pools in a loop: the linear noise approximation at the rate equations' root."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator
 

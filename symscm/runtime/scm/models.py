@@ -1,7 +1,5 @@
 """The network as Pyro models. Each returns a dict of amounts by name."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -85,7 +83,7 @@ class Structural(dist.TransformedDistribution):
         noise = dist.Normal(torch.zeros_like(self.location), 1.0)
         super().__init__(noise, [dist.transforms.AffineTransform(self.location, self.spread)])
 
-    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Structural:
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Structural":
         return Structural(self.location.expand(batch_shape), self.spread)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:

@@ -4,8 +4,6 @@ A count is F^-1(U) with U = Phi(noise). Noise on this scale keeps its precision 
 either tail, where U would round to 0 or 1.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

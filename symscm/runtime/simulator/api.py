@@ -1,7 +1,5 @@
 """The functions that users of gillespie.py call."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

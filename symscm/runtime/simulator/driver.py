@@ -1,7 +1,5 @@
 """The compiled loop around a kernel: it starts runs, records them on the grid and retires them."""
 
-from __future__ import annotations
-
 import functools
 import math
 import sys

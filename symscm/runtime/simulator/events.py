@@ -1,7 +1,5 @@
 """Events and switching times. The same code runs in the kernels and on the ODE path."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """Runs the compiled loop in chunks, on threads, with progress and Ctrl-C."""
 
-from __future__ import annotations
-
 import collections
 import math
 import os
@@ -53,7 +51,7 @@ class Job:
     rows: np.ndarray  # the rows to record
     max_events: float
 
-    def chunks(self, count: int = 1) -> Iterator[Job]:
+    def chunks(self, count: int = 1) -> Iterator["Job"]:
         """At least ``count`` parts where there are runs enough, each of a bounded size."""
         fitting = CHUNK_BYTES // (8 * len(self.times) * max(len(self.rows), 1))
         size = max(min(max(fitting, 8 * LANES), math.ceil(len(self.runs) / count)), 1)

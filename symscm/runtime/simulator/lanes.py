@@ -1,7 +1,5 @@
 """The kernel for small networks: many trajectories advance side by side, with no branches."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from typing import Any

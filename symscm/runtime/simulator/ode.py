@@ -1,7 +1,5 @@
 """The deterministic path: the rate equations, with events."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import warnings
@@ -98,7 +96,10 @@ def _segment(
     check_rates(kinetics, first.rates)
     pace = max(abs(first.jacobian).max(), 1 / (end - start))
     present = kinetics.start[kinetics.start != 0]
-    scale = abs(present).min() if present.size else abs(first.drift).max() / pace or 1
+    # The first segment that has a scale fixes it: later, amounts may have decayed to nearly 0.
+    state["scale",] = state.get(("scale",)) or (
+        abs(present).min() if present.size else abs(first.drift).max() / pace
+    )
     follows_time = equations.time_varying or equations.events
     solver = LSODA(
         lambda time, amounts: flow(time, amounts, False).drift,
@@ -108,7 +109,7 @@ def _segment(
         # Long steps could jump over a pulse, or over a trigger that is true only briefly.
         max_step=(end - start) / 1000 if follows_time else math.inf,
         rtol=1e-9,
-        atol=1e-12 * scale,
+        atol=1e-12 * (state["scale",] or 1),
         jac=lambda time, amounts: flow(time, amounts, True).jacobian,
     )
     place = {name: at for at, name in enumerate(kinetics.species)}

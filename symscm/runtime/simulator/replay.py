@@ -1,7 +1,5 @@
 """The counterfactual of a recorded event path, which can be sampled exactly."""
 
-from __future__ import annotations
-
 import functools
 import math
 from typing import Any

@@ -1,7 +1,5 @@
 """Checks the arguments of a simulation, and takes it through its phases."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The parts of Gillespie's direct method that every kernel shares, on Traced values."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The reactions as tables, with code for each form of law, however many reactions share it."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any, NamedTuple
 

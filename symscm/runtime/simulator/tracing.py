@@ -4,8 +4,6 @@ A law or a step is run once on Traced values. Loops over reactions unroll on the
 operation becomes one SIMD instruction on many trajectories.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any
@@ -36,7 +34,7 @@ _INTRINSICS = {
 _SIGN_KEEPING = ("+", "*", "/", "power", "sqrt", "minimum", "maximum")
 
 
-def _operator(operation: str, reflected: bool = False) -> Callable[[Any, Any], Traced]:
+def _operator(operation: str, reflected: bool = False) -> Callable[[Any, Any], "Traced"]:
     if reflected:
         return lambda self, other: Traced.traced(operation, other, self)
     return lambda self, other: Traced.traced(operation, self, other)
@@ -53,7 +51,7 @@ class Traced:
         self.kind, self.never_negative = kind, never_negative
 
     @staticmethod
-    def traced(operation: str, *arguments: Any) -> Traced:
+    def traced(operation: str, *arguments: Any) -> "Traced":
         operands = arguments[1:] if operation == "where" else arguments
         kind = next((x.kind for x in operands if isinstance(x, Traced)), "float")
         kind = "bool" if operation in _COMPARISONS else kind
@@ -61,7 +59,7 @@ class Traced:
         keeps_sign = operation in (*_SIGN_KEEPING, "where") and all(signs)
         return Traced(operation, arguments, kind, keeps_sign or operation in ("exp", "absolute"))
 
-    def reinterpret(self, kind: str) -> Traced:
+    def reinterpret(self, kind: str) -> "Traced":
         """The same 64 bits as a float or as bits."""
         return Traced("reinterpret", (self,), kind)
 
@@ -76,13 +74,13 @@ class Traced:
     __eq__, __ne__ = _operator("=="), _operator("!=")  # type: ignore[assignment]
     __rpow__ = _operator("power", True)
 
-    def __neg__(self) -> Traced:
+    def __neg__(self) -> "Traced":
         return Traced("negate", (self,), "float")
 
-    def __invert__(self) -> Traced:
+    def __invert__(self) -> "Traced":
         return self ^ True
 
-    def __pow__(self, exponent: Any) -> Traced:
+    def __pow__(self, exponent: Any) -> "Traced":
         if isinstance(exponent, Traced) or 2 * exponent % 1 or not 0 < abs(exponent) <= 32:
             return Traced.traced("power", self, exponent)
         if exponent < 0:

@@ -5,8 +5,6 @@ it if it also falls below its rate, which is exact (thinning). Most events leave
 so the tree seldom changes.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+EXAMPLES := switch mapk mapk2 mapk3 mapk_double igf feedback
+
+.PHONY: demo test lint wheel generated conformance calibration inference paper bench timings
+
+demo: .venv/ready
+	$(BIN)/symscm generate mapk -o generated
+	$(BIN)/symscm counterfactual mapk --observe K3=50 --observe K2=71 --observe K=88 --do K3=25
+
+.venv/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+test: .venv/ready
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -ra
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+wheel: .venv/ready
+	PYTHON=$(PYTHON) bash .ci/check-install
+
+generated: .venv/ready
+	for name in $(EXAMPLES); do $(BIN)/symscm generate $$name -o generated || exit 1; done
+
+conformance calibration inference paper timings: .venv/ready
+	$(BIN)/python -m benchmarks.$@
+
+bench: .venv/ready
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	$(BIN)/python -m benchmarks.simulators
+	$(BIN)/python -m benchmarks.queries

@@ -1,0 +1,190 @@
+"""Events a second on one core, side by side. Every simulator records all species at 101 times."""
+
+import argparse
+import itertools
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import sympy
+
+import symscm
+from benchmarks import networks
+
+WORK = {
+    "mapk": (lambda: networks.shared("mapk"), 100),
+    "igf": (lambda: networks.shared("igf"), 100),
+    "vilar": (lambda: networks.shared("vilar"), 200),
+    "sir": (lambda: networks.shared("sir"), 250),
+    "random30": (lambda: networks.shared("random30"), 20),
+    "random300": (lambda: networks.shared("random300"), 20),
+    "random3000": (lambda: networks.random_switches(3000), 4),
+    "michaelis_menten": (networks.michaelis_menten, 100),
+    "hill": (networks.hill, 100),
+    "one long igf run": (lambda: networks.shared("igf"), 20_000),
+}
+SECONDS = 1.0  # for one timing
+
+
+def numeric_laws(network):
+    constants = {s: network.values[s] for s in (*network.parameters, *network.inputs)}
+    return [reaction.rate.xreplace(constants) for reaction in network.reactions]
+
+
+def as_mass_action(reaction, law):
+    """Its constant, reactants and products, with each catalyst on both sides; or None."""
+    constant, rest = (sympy.S.One * law).as_coeff_Mul()
+    factors = [] if rest == 1 else sympy.Mul.make_args(rest)
+    if not all(factor.is_Symbol for factor in factors):
+        return None
+    products = {s: (s in factors) + reaction.change.get(s, 0) for s in {*factors, *reaction.change}}
+    return (
+        float(constant),
+        [s.name for s in factors],
+        [s.name for s, n in products.items() for _ in range(n)],
+    )
+
+
+def side(table):
+    return [species.name for species, count in table.items() for _ in range(count)]
+
+
+def one_at_a_time(run):
+    """A peer's function of a seed, as a function of a number of runs."""
+    seeds = itertools.count(1)
+    return lambda runs: [run(next(seeds)) for _ in range(runs)]
+
+
+def rebop(network, until, sbml, sparse):
+    import rebop
+
+    model = rebop.Gillespie()
+    for reaction, law in zip(network.reactions, numeric_laws(network), strict=True):
+        general = str(law).replace("**", "^"), side(reaction.reactants), side(reaction.products)
+        model.add_reaction(*(as_mass_action(reaction, law) or general))
+    start = {s.name: int(network.values[s]) for s in network.changing}
+    return one_at_a_time(lambda seed: model.run(start, until, 100, rng=seed, sparse=sparse))
+
+
+def bngsim(network, until, sbml):
+    import bngsim
+
+    simulator = bngsim.Simulator(bngsim.Model.from_sbml(str(sbml)), method="ssa")
+    return lambda runs: simulator.run_replicates(runs, (0, until), 101, seed=1, num_processors=1)
+
+
+def roadrunner(network, until, sbml):
+    import roadrunner
+
+    model = roadrunner.RoadRunner(str(sbml))
+    model.integrator = "gillespie"
+    model.integrator.variable_step_size, model.integrator.maximum_num_steps = False, 2**31 - 1
+    return one_at_a_time(lambda seed: (model.reset(), model.simulate(0, until, 101)))
+
+
+def copasi(network, until, sbml):
+    import basico
+
+    model = basico.load_model(str(sbml))
+    options = {
+        "duration": until,
+        "intervals": 100,
+        "method": "directMethod",
+        "max_steps": 2**31 - 1,
+        "use_numbers": True,
+    }
+    return one_at_a_time(lambda seed: basico.run_time_course(model=model, **options))
+
+
+def gillespy2(network, until, sbml):
+    import gillespy2
+
+    os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)  # it runs scons by name
+    model = gillespy2.Model()
+    model.add_species([gillespy2.Species(s.name, int(network.values[s])) for s in network.changing])
+    for reaction, law in zip(network.reactions, numeric_laws(network), strict=True):
+        sides = [
+            {s.name: int(n) for s, n in table.items() if s in network.changing}
+            for table in (reaction.reactants, reaction.products)
+        ]
+        model.add_reaction(gillespy2.Reaction(reaction.name, *sides, propensity_function=str(law)))
+    model.timespan(np.linspace(0, until, 101))
+    solver = gillespy2.SSACSolver(model)
+    return lambda runs: solver.run(number_of_trajectories=runs)
+
+
+PEERS = {
+    "rebop dense": lambda *work: rebop(*work, sparse=False),
+    "rebop sparse": lambda *work: rebop(*work, sparse=True),
+    "bngsim": bngsim,
+    "GillesPy2": gillespy2,
+    "libRoadRunner": roadrunner,
+    "COPASI": copasi,
+}
+
+
+def seconds_for_a_run(simulate, single):
+    """The best of three timings, each of about SECONDS."""
+
+    def timed(runs):
+        began = time.perf_counter()
+        simulate(runs)
+        return (time.perf_counter() - began) / runs
+
+    timed(1)  # compiles
+    runs = 1
+    while (each := timed(runs)) * runs < SECONDS / 4 and not single:
+        runs *= 4
+    runs = 1 if single else max(1, round(SECONDS / each))
+    return each if each > 3 * SECONDS else min(timed(runs) for _ in range(3))
+
+
+def measure(label, peers):
+    build, until = WORK[label]
+    network, times, single = build(), np.linspace(0, until, 101), label.startswith("one")
+    events = np.mean(
+        [len(symscm.events(network, until, 0, run=run)) for run in range(1 if single else 20)]
+    )
+    ours = {
+        "symscm": lambda runs: symscm.simulate(network, times, runs, 0, threads=1),
+        "two threads": lambda runs: symscm.simulate(network, times, runs, 0, threads=2),
+        "twins": lambda runs: symscm.twins(
+            network, times, {next(iter(network.parameters)): symscm.Scale(0.8)}, runs, 0, threads=1
+        ),
+    }
+    row = {name: events / seconds_for_a_run(run, single) / 1e6 for name, run in ours.items()}
+    with tempfile.TemporaryDirectory() as folder:
+        sbml = symscm.save(network, Path(folder) / "model.xml")
+        # The others visit every reaction at every event, and take minutes on the largest network.
+        for name in (
+            name for name in peers if len(network.reactions) < 1000 or name in list(PEERS)[:3]
+        ):
+            row[name] = events / seconds_for_a_run(PEERS[name](network, until, sbml), single) / 1e6
+    return row
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", nargs="*", default=list(WORK))
+    parser.add_argument("--peers", nargs="*", default=list(PEERS))
+    options = parser.parse_args()
+    table = pd.DataFrame({label: measure(label, options.peers) for label in options.work}).T
+    table["lead"] = table["symscm"] / table.reindex(columns=list(PEERS)[:3]).max(axis=1)
+    table["two threads"] /= table["symscm"]
+    table["twins"] = table["symscm"] / table["twins"]
+    print(
+        "Million events a second. The lead is over the faster of rebop and bngsim; twins is a cost."
+    )
+    print(table.round(2).to_string())
+    if set(list(WORK)[:4]) <= set(table.index):
+        print(
+            f"Geometric mean lead on mapk, igf, vilar and sir: {np.exp(np.log(table['lead'][list(WORK)[:4]]).mean()):.1f}"
+        )
+
+
+if __name__ == "__main__":
+    main()
