@@ -22,12 +22,12 @@ WORK = {
     "sir": (lambda: networks.shared("sir"), 250),
     "random30": (lambda: networks.shared("random30"), 20),
     "random300": (lambda: networks.shared("random300"), 20),
-    "random3000": (lambda: networks.random_switches(3000), 4),
+    "random3000": (lambda: networks.random_switches(3000), 2),
     "michaelis_menten": (networks.michaelis_menten, 100),
     "hill": (networks.hill, 100),
     "one long igf run": (lambda: networks.shared("igf"), 20_000),
 }
-SECONDS = 1.0  # for one timing
+SECONDS = 0.5  # for one timing
 
 
 def numeric_laws(network):
@@ -161,9 +161,10 @@ def measure(label, peers):
         sbml = symscm.save(network, Path(folder) / "model.xml")
         # The others visit every reaction at every event, and take minutes on the largest network.
         for name in (
-            name for name in peers if len(network.reactions) < 1000 or name in list(PEERS)[:3]
+            name for name in peers if len(network.reactions) < 1000 or name in list(PEERS)[1:3]
         ):
             row[name] = events / seconds_for_a_run(PEERS[name](network, until, sbml), single) / 1e6
+    print(label, {name: round(float(rate), 2) for name, rate in row.items()}, file=sys.stderr)
     return row
 
 

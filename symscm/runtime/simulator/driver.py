@@ -14,10 +14,12 @@ from symscm.runtime.simulator.step import (
     ARRIVAL_ROW,
     FIRED_ROW,
     FIRST_WORLD_ROW,
+    PICK_ROW,
     RANDOM_ROW,
     STOP_ROW,
     TIME_ROW,
     TOTAL_ROW,
+    WAIT_ROW,
 )
 
 # What the loop and the thread that watches it tell each other.
@@ -40,13 +42,17 @@ def compile_cached(function: Callable, variant: str) -> Any:
 
 
 @numba.njit(_nrt=False)
-def seed_stream(words: np.ndarray, first: int, stride: int, key: np.ndarray, run: int) -> None:
+def seed_stream(
+    state: np.ndarray, words: np.ndarray, lane: int, stride: int, key: np.ndarray, run: int
+) -> None:
     """Give a run a random stream of its own: SplitMix64's mixer over the key and the run's number."""
+    # The first step takes no time and fires nothing, but makes the first real draws.
+    state[WAIT_ROW * stride + lane], state[PICK_ROW * stride + lane] = 1e-200, math.inf
     for at in range(4):
         word = key[at] + np.uint64(run) * np.uint64(0x9E3779B97F4A7C15)
         word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        words[first + at * stride] = word ^ (word >> np.uint64(31))
+        words[(RANDOM_ROW + at) * stride + lane] = word ^ (word >> np.uint64(31))
 
 
 @functools.cache
@@ -109,7 +115,7 @@ def driver(worlds: int, listing: bool) -> Any:
                     source = started if len(starts) > 1 else 0
                     for row in range(starts.shape[1]):
                         state[(FIRST_WORLD_ROW + row) * LANES + lane] = starts[source, row]
-                    seed_stream(words, RANDOM_ROW * LANES + lane, LANES, key, first_run + started)
+                    seed_stream(state, words, lane, LANES, key, first_run + started)
                     state[TIME_ROW * LANES + lane] = start_time
                     state[STOP_ROW * LANES + lane] = times[0]
                     books[lane, 0], books[lane, 1], books[lane, 2] = started, 0, 0

@@ -2,13 +2,15 @@
 
 import functools
 import itertools
+import operator
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.extending import intrinsic
 
-from symscm.runtime.arrays import maximum, where
+from symscm.runtime.arrays import absolute, maximum, where
 from symscm.runtime.equations import Reaction
 from symscm.runtime.simulator.network import EQUATIONS
 from symscm.runtime.simulator.step import (
@@ -20,7 +22,7 @@ from symscm.runtime.simulator.step import (
     run_events,
     tick,
 )
-from symscm.runtime.simulator.tracing import Traced, fma
+from symscm.runtime.simulator.tracing import Traced, as_traced, fma
 
 LANES = 32
 VECTOR = 8  # lanes in one instruction; a processor with shorter vectors takes several
@@ -38,37 +40,59 @@ def lane_step(column: Column, worlds: int, listing: bool) -> float:
     reactions = [EQUATIONS.reactions[at] for at in order]
     busy, sound = run_events(column, worlds)
     states = [World(column, index) for index in range(worlds)]
-    rates = [[propensity(reaction, world) for reaction in reactions] for world in states]
+    rates = [[as_traced(propensity(reaction, world)) for reaction in reactions] for world in states]
     for rate in itertools.chain(*rates):
-        if not (rate.never_negative if isinstance(rate, Traced) else rate >= 0) or worlds > 1:
+        if not rate.never_negative:
             sound = (rate >= 0) & sound
-    shares = [functools.reduce(maximum, pair) for pair in zip(*rates, strict=True)]
-    edges = list(itertools.accumulate(shares or [0.0]))
-    place = tick(column, worlds, edges[-1], sound, busy)
-    below = [place < edge for edge in edges]
-    for world, own in zip(states, rates, strict=True):
-        # Within a reaction's share of the total, a world fires below its own rate.
-        fires = [place < edge + rate for edge, rate in zip([0.0, *edges], own, strict=False)]
-        pick = functools.cache(functools.partial(_pick, below, fires if worlds > 1 else None))
+    if worlds == 1:
+        edges = list(itertools.accumulate(rates[0] or [0.0]))
+        place = tick(column, worlds, edges[-1], sound, busy)
+        picks = [functools.partial(_pick_below, [place < edge for edge in edges])]
+    else:
+        picks = [
+            functools.partial(_pick_fired, fired)
+            for fired in _fire_twins(column, rates, sound, busy)
+        ]
+    for world, pick in zip(states, map(functools.cache, picks), strict=True):
         for name in EQUATIONS.changing:
             steps = [reaction.change.get(name, 0) for reaction in reactions]
             sense = next((1 if step > 0 else -1 for step in steps if step), 1)
             change = pick(tuple(sense * step for step in steps))  # partners share one pick
             world[name] = fma(change if sense > 0 else -change, world["free", name], world[name])
     if listing:
-        column[FIRED_ROW] = _pick(below, None, tuple(at + 1 for at in order)) - 1
+        column[FIRED_ROW] = as_traced(picks[0](tuple(at + 1 for at in order))) - 1
     return 0.0
 
 
-def _pick(below: list[Traced], fires: list[Traced] | None, steps: tuple[float, ...]) -> Any:
-    """The step of the reaction that fired, as a chain of selections."""
+def _fire_twins(
+    column: Column, rates: list[list[Traced]], sound: Any, busy: Any
+) -> list[list[Traced]]:
+    """Each reaction's share of the total is its larger rate. A world fires below its own rate.
+
+    As unsigned integers, floats keep their order and negatives and NaN come last. So one
+    comparison tests both ends of a range, and the maximum does not hide a NaN.
+    """
+    bits = [
+        [(r if r.never_negative else absolute(r)).reinterpret("bits") for r in own] for own in rates
+    ]
+    shares = [maximum(*pair).reinterpret("float") for pair in zip(*bits, strict=True)]
+    place = tick(column, 2, functools.reduce(operator.add, shares or [0.0]), sound, busy)
+    offsets = [x.reinterpret("bits") for x in itertools.accumulate([place, *shares], operator.sub)]
+    return [[offset < rate for offset, rate in zip(offsets, own, strict=False)] for own in bits]
+
+
+def _pick_below(below: list[Traced], steps: tuple[float, ...]) -> Any:
+    """The step of the first reaction whose edge the draw is below. Equal neighbours share a test."""
     picked: Any = 0.0
-    for at in reversed(range(len(steps))):
-        following = steps[at + 1] if at + 1 < len(steps) else 0
-        if fires and steps[at]:
-            picked = where(below[at], where(fires[at], steps[at], 0.0), picked)
-        elif steps[at] != following:
-            picked = where(below[at], steps[at], picked)
+    for test, step, following in reversed(list(zip(below, steps, (*steps[1:], 0), strict=False))):
+        picked = picked if step == following else where(test, step, picked)
+    return picked
+
+
+def _pick_fired(fired: list[Traced], steps: tuple[float, ...]) -> Any:
+    picked: Any = 0.0
+    for test, step in zip(fired, steps, strict=True):
+        picked = where(test, step, picked) if step else picked
     return picked
 
 
@@ -79,7 +103,15 @@ def step_vector(typing_context: Any, state: Any, lane: Any, worlds: Any, listing
         step = functools.partial(
             lane_step, worlds=worlds.literal_value, listing=listing.literal_value
         )
-        emit_step(builder, builder.gep(data, [arguments[1]], inbounds=True), VECTOR, LANES, step)
+        # In a function of its own the constants stay in memory. Inlined, they crowd the registers.
+        name = builder.module.get_unique_name(f"{builder.function.name}.step")
+        function = ir.Function(builder.module, ir.FunctionType(ir.VoidType(), [data.type]), name)
+        function.linkage, function.attributes.alignstack = "internal", 64
+        function.attributes.add("noinline")
+        body = ir.IRBuilder(function.append_basic_block())
+        emit_step(body, function.args[0], VECTOR, LANES, step)
+        body.ret_void()
+        builder.call(function, [builder.gep(data, [arguments[1]], inbounds=True)])
 
     return numba.void(state, numba.intp, worlds, listing), generate
 

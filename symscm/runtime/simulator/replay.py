@@ -48,7 +48,7 @@ def replayer() -> Any:
         path: np.ndarray,
     ) -> tuple[int, int]:
         """Keep each event with probability min(1, a'/a), and add events at the rate a' - a."""
-        seed_stream(words, RANDOM_ROW, 1, key, run)
+        seed_stream(column, words, 0, 1, key, run)
         following, point, fired = 0, 0, -1
         while point < len(times):
             if fired < 0:

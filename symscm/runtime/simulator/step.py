@@ -21,7 +21,8 @@ from symscm.runtime.simulator.network import EQUATIONS
 from symscm.runtime.simulator.tracing import Emitter, Traced, positive_log
 
 # A trajectory's state is a column of rows. The rows of each world follow these shared ones.
-TIME_ROW, STOP_ROW, ARRIVAL_ROW, TOTAL_ROW, FIRED_ROW, CASCADE_ROW, RANDOM_ROW = range(7)
+TIME_ROW, STOP_ROW, ARRIVAL_ROW, TOTAL_ROW, FIRED_ROW, CASCADE_ROW = range(6)
+WAIT_ROW, PICK_ROW, RANDOM_ROW = range(6, 9)
 FIRST_WORLD_ROW = RANDOM_ROW + 4
 INSTANT = 1e30  # how much faster a molecule leaves a held state: too fast for the clock to notice
 PUSHABLE = {name for pool in EQUATIONS.pools if len(pool) > 2 for name in pool}
@@ -42,10 +43,15 @@ NEVER_NEGATIVE = {*EQUATIONS.species, *EQUATIONS.rate_constants} - SET_BY_EVENTS
 class Column(dict):
     """The state of a trajectory while a step is traced: rows by number, read on first use."""
 
+    def __init__(self) -> None:
+        self.inputs: dict[int, Traced] = {}
+
     def __missing__(self, row: int) -> Traced:
         is_bits = RANDOM_ROW <= row < FIRST_WORLD_ROW
         key = ROW_KEYS[(row - FIRST_WORLD_ROW) % WORLD_SIZE] if row >= FIRST_WORLD_ROW else None
-        self[row] = Traced("input", (row,), "bits" if is_bits else "float", key in NEVER_NEGATIVE)
+        self[row] = self.inputs[row] = Traced(
+            "input", (row,), "bits" if is_bits else "float", key in NEVER_NEGATIVE
+        )
         return self[row]
 
 
@@ -136,10 +142,8 @@ def tick(column: Column, worlds: int, total: Any, sound: Any = True, busy: Any =
     A trajectory that would pass its next grid time stands still, random state and all, until it
     has been recorded. So the grid never changes the path. A fault makes its arrival NaN.
     """
-    rows = range(RANDOM_ROW, FIRST_WORLD_ROW)
-    words = [column[row] for row in rows]
-    arrival = column[TIME_ROW] - positive_log(random_uniform(words)) / total
-    place = random_uniform(words) * total
+    arrival = column[TIME_ROW] + column[WAIT_ROW] / total
+    place = column[PICK_ROW] * total
     if EQUATIONS.alarms:
         alarm = functools.reduce(
             minimum, (next_alarm(EQUATIONS, World(column, w)) for w in range(worlds))
@@ -151,8 +155,11 @@ def tick(column: Column, worlds: int, total: Any, sound: Any = True, busy: Any =
         moves, arrival = moves & ~busy, where(busy, column[TIME_ROW], arrival)
         column[CASCADE_ROW] = where(busy, column[CASCADE_ROW] + 1, 0.0)
         arrival = where(column[CASCADE_ROW] > LONGEST_CASCADE, math.nan, arrival)
-    for row, word in zip(rows, words, strict=True):
-        column[row] = where(moves, word, column[row])
+    # The draws are made one step ahead, so that the step need not wait for the logarithm.
+    words = [column[RANDOM_ROW + at] for at in range(4)]
+    draws = [-positive_log(random_uniform(words)), random_uniform(words)]
+    for row, value in enumerate(draws + words, WAIT_ROW):
+        column[row] = where(moves, value, column[row])
     column[TIME_ROW] = where(moves, arrival, column[TIME_ROW])
     column[ARRIVAL_ROW], column[TOTAL_ROW] = arrival, total
     return where(moves, place, math.inf)
@@ -170,13 +177,12 @@ def emit_step(
     emit = Emitter(builder, width, lambda row: builder.load(address(row), align=8))
     column = Column()
     result = emit(step(column))
-    changed = {
-        row: builder.bitcast(emit(value), emit.type_of("float"))
-        for row, value in column.items()
-        if getattr(value, "operation", None) != "input" or value.arguments != (row,)
-    }
-    for row, value in changed.items():
-        builder.store(value, address(row), align=8)
+    for row, value in list(column.items()):
+        if getattr(value, "operation", None) != "input" or value.arguments != (row,):
+            emit(column.inputs.get(row, 0))  # whatever else reads the old value gets it
+            builder.store(
+                builder.bitcast(emit(value), emit.type_of("float")), address(row), align=8
+            )
     return result
 
 

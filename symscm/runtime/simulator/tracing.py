@@ -96,6 +96,10 @@ class Traced:
         )
 
 
+def as_traced(value: Any) -> Traced:
+    return value if isinstance(value, Traced) else Traced("constant", (value,), "float", value >= 0)
+
+
 def fma(factor: Any, other: Any, addend: Any) -> Traced:
     return Traced.traced("fma", factor, other, addend)
 
@@ -184,6 +188,8 @@ class Emitter:
         builder, operation, arguments = self.builder, node.operation, node.arguments
         if operation == "input":
             return builder.bitcast(self.load(arguments[0]), self.type_of(node.kind))
+        if operation == "constant":
+            return self(arguments[0])
         if operation == "given":
             return arguments[0]
         if operation == "reinterpret":
@@ -193,10 +199,11 @@ class Emitter:
             return builder.select(self(arguments[0], "bool"), *choices)
         if (expanded := _expansion(operation, *arguments)) is not None:
             return self(expanded)
-        operands = [self(x, "float" if operation in _COMPARISONS else node.kind) for x in arguments]
+        kind = next(x.kind for x in arguments if isinstance(x, Traced))
+        operands = [self(argument, kind) for argument in arguments]
         if operation in _COMPARISONS:
-            compare = builder.fcmp_unordered if operation == "!=" else builder.fcmp_ordered
-            return compare(operation, *operands)
+            ordered = builder.fcmp_unordered if operation == "!=" else builder.fcmp_ordered
+            return (builder.icmp_unsigned if kind == "bits" else ordered)(operation, *operands)
         if node.kind != "float":
             return getattr(builder, _BIT_OPERATIONS[operation])(*operands)
         if operation in _FLOAT_OPERATIONS or operation == "negate":

@@ -18,6 +18,7 @@ from symscm.runtime.simulator.network import EQUATIONS
 from symscm.runtime.simulator.step import (
     ARRIVAL_ROW,
     FIRED_ROW,
+    PICK_ROW,
     STOP_ROW,
     Column,
     run_events,
@@ -34,16 +35,16 @@ SLACK = 0.65  # a bound is lowered once the rate is under this part of it
 REACTION_COUNT = len(EQUATIONS.reactions)
 DEPTH = max(1, math.ceil(math.log(max(REACTION_COUNT, 1), FAN) - 1e-9))
 FIRST_LEAF = (FAN**DEPTH - 1) // (FAN - 1)  # node n has the children FAN*n + 1 and on
+NODES = FIRST_LEAF + FAN * math.ceil(REACTION_COUNT / FAN) + FAN
 
 
 def kernel_workspace(worlds: int) -> Any:
     """Tables, rates by reaction and world, each node's weight, and each node's running sum."""
-    nodes = FIRST_LEAF + FAN * math.ceil(REACTION_COUNT / FAN) + FAN
     return (
         forms_and_tables()[1],
         np.zeros(REACTION_COUNT * worlds),
-        np.zeros(nodes),
-        np.zeros(nodes),
+        np.zeros(NODES),
+        np.zeros(NODES),
     )
 
 
@@ -83,6 +84,18 @@ def sum_children(weights: np.ndarray, sums: np.ndarray, node: int) -> None:
 
 
 @numba.njit(_nrt=False, inline="always")
+def locate(sums: np.ndarray, place: float) -> tuple[Any, float]:
+    """The reaction whose bound holds a place, and how far into the bound that is."""
+    node = np.uint64(0)
+    for _ in range(DEPTH):
+        # Rounding can lead past the last reaction, and must not lead past the array.
+        first = min(node * np.uint64(FAN) + np.uint64(1), np.uint64(NODES - FAN))
+        node = first + count_up_to(sums, first, place) - np.uint64(1)
+        place -= sums[node]
+    return node - np.uint64(FIRST_LEAF), place
+
+
+@numba.njit(_nrt=False, inline="always")
 def refresh(
     column: np.ndarray, tables: Any, rates: np.ndarray, reaction: Any, worlds: int
 ) -> float:
@@ -111,6 +124,7 @@ def advance(
     """Take some steps, or fewer if the trajectory reaches its next grid time."""
     tables, rates, weights, sums = workspace
     one = np.uint64(1)
+    upcoming, outdated = (one, 0.0), True
     for _ in range(steps):
         state[FIRED_ROW] = -1
         place = tick_step(state, worlds, weights[0])
@@ -118,15 +132,11 @@ def advance(
             if not state[ARRIVAL_ROW] <= state[STOP_ROW]:
                 return
             begin_run(state, workspace, worlds)  # an event or an alarm
+            outdated = True
             continue
-        node = np.uint64(0)
-        for _ in range(DEPTH):
-            node *= np.uint64(FAN)
-            node += count_up_to(sums, node + one, place)
-            place -= sums[node]
-            if node >= len(sums) - FAN:  # rounding can lead past the last reaction
-                break
-        reaction = node - np.uint64(FIRST_LEAF)
+        reaction, place = locate(sums, place) if outdated else upcoming
+        # The next search starts now, so that it runs on through the unpredictable branches below.
+        upcoming, outdated = locate(sums, state[PICK_ROW] * weights[0]), False
         if reaction >= REACTION_COUNT:
             continue
         fired = False
@@ -142,7 +152,7 @@ def advance(
             rate = refresh(state, tables, rates, dependent, worlds)
             node = np.uint64(FIRST_LEAF) + dependent
             if not SLACK * weights[node] <= rate <= weights[node]:
-                weights[node] = HEADROOM * rate
+                weights[node], outdated = HEADROOM * rate, True
                 for _ in range(DEPTH):
                     node = (node - one) // np.uint64(FAN)
                     sum_children(weights, sums, node)
