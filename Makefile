@@ -20,7 +20,7 @@ lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 wheel: .venv/ready
 	PYTHON=$(PYTHON) bash .ci/check-install
@@ -31,7 +31,9 @@ generated: .venv/ready
 conformance calibration inference paper timings: .venv/ready
 	$(BIN)/python -m benchmarks.$@
 
-bench: .venv/ready
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
-	$(BIN)/python -m benchmarks.simulators
-	$(BIN)/python -m benchmarks.queries
+# The peers pin older libraries, so they get an environment of their own.
+bench:
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet $$(grep ^torch== constraints.txt) --editable ".[bench]"
+	.venv-bench/bin/python -m benchmarks.simulators
+	.venv-bench/bin/python -m benchmarks.queries

@@ -126,7 +126,8 @@ def main():
     for name in ("mapk", "igf"):
         summary, coverage, miss = recovery(name)
         print(
-            f"\n{name}: coverage {coverage:.3f}; prediction off by {miss:.2f} molecules\n{summary.round(4).to_string()}",
+            f"\n{name}: coverage {coverage:.3f}; prediction off by {miss:.2f} "
+            f"molecules\n{summary.round(4).to_string()}",
             flush=True,
         )
     print("\nShare rejected at the 5% level:", rejections(), flush=True)
@@ -135,7 +136,8 @@ def main():
         print(f"\nEach tier {separation} times faster\n{table.round(3).to_string()}", flush=True)
     igf = symscm.load("igf")
     print(
-        f"\nIGF, AKT on Raf\n{identification(igf, 'AKT', 'Raf', [['Ras']], 10_000).round(3).to_string()}"
+        "\nIGF, AKT on "
+        f"Raf\n{identification(igf, 'AKT', 'Raf', [['Ras']], 10_000).round(3).to_string()}"
     )
     for count in (1000, 10_000, 100_000):
         cells, began = process_cells(igf, count, 0), time.perf_counter()

@@ -22,7 +22,7 @@ WORK = {
     "sir": (lambda: networks.shared("sir"), 250),
     "random30": (lambda: networks.shared("random30"), 20),
     "random300": (lambda: networks.shared("random300"), 20),
-    "random3000": (lambda: networks.random_switches(3000), 2),
+    "random3000": (lambda: networks.random_switches(3000), 10),
     "michaelis_menten": (networks.michaelis_menten, 100),
     "hill": (networks.hill, 100),
     "one long igf run": (lambda: networks.shared("igf"), 20_000),
@@ -159,9 +159,9 @@ def measure(label, peers):
     row = {name: events / seconds_for_a_run(run, single) / 1e6 for name, run in ours.items()}
     with tempfile.TemporaryDirectory() as folder:
         sbml = symscm.save(network, Path(folder) / "model.xml")
-        # The others visit every reaction at every event, and take minutes on the largest network.
+        # The others visit every reaction at every event, and take minutes on large networks.
         for name in (
-            name for name in peers if len(network.reactions) < 1000 or name in list(PEERS)[1:3]
+            name for name in peers if len(network.reactions) < 500 or name in list(PEERS)[1:3]
         ):
             row[name] = events / seconds_for_a_run(PEERS[name](network, until, sbml), single) / 1e6
     print(label, {name: round(float(rate), 2) for name, rate in row.items()}, file=sys.stderr)
@@ -183,7 +183,8 @@ def main():
     print(table.round(2).to_string())
     if set(list(WORK)[:4]) <= set(table.index):
         print(
-            f"Geometric mean lead on mapk, igf, vilar and sir: {np.exp(np.log(table['lead'][list(WORK)[:4]]).mean()):.1f}"
+            "Geometric mean lead on mapk, igf, vilar and sir: "
+            f"{np.exp(np.log(table['lead'][list(WORK)[:4]]).mean()):.1f}"
         )
 
 

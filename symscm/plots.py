@@ -103,7 +103,7 @@ def plot_effects(
         axes = figure.add_subplot(rows, columns, at)
         histogram(axes, arrays[name].ravel(), rwidth=0.9)
         axes.set_xlabel(f"effect on {literal(name)}")
-        axes.xaxis.get_major_locator().set_params(integer=True, nbins=6)
+        axes.locator_params("x", integer=True, nbins=6)
     figure.supylabel("probability", fontsize="medium")
     figure.suptitle(literal(title), fontsize="medium")
     return figure
@@ -118,7 +118,8 @@ def plot_graph(graph: networkx.DiGraph, axes: Any = None) -> Figure:
             [node for node in graph if node in loops.nodes[loop]["members"]] for loop in generation
         ]
         layers += [[n for n in row if n is not None] for row in itertools.zip_longest(*groups)]
-    widest, places = max(map(len, layers)), {}
+    widest = max(map(len, layers))
+    places: dict[str, tuple[float, float]] = {}
     for depth, layer in enumerate(layers):
         # Below their parents, and staggered so that long edges pass beside the nodes.
         layer.sort(

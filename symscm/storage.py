@@ -77,7 +77,8 @@ def _staged(path: Path, data: bytes) -> Iterator[Path]:
         yield draft
     except OSError as error:
         raise SymscmError(
-            f"Cannot write {path}: {error.strerror}. Check the folder, its permissions and its space."
+            f"Cannot write {path}: {error.strerror}. Check the folder, its permissions and its "
+            "space."
         ) from None
     finally:
         with contextlib.suppress(OSError):

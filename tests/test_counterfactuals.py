@@ -64,7 +64,8 @@ def test_outputs_can_be_observed_and_asked_about(model, method):
 @pytest.mark.parametrize("method", ["lna", "paths"])
 def test_draws_are_whole_bounded_and_conserved(model, method):
     network = model(
-        "2 A => B; k*A*(A - 1); B => 2 A; B; B + C => D; B*C; D => B + C; 2*D; k = 0.1; A = 15; B = 0; C = 4; D = 0"
+        "2 A => B; k*A*(A - 1); B => 2 A; B; B + C => D; B*C; D => B + C; 2*D; k = 0.1; A = 15; "
+        "B = 0; C = 4; D = 0"
     )
     cells = symscm.counterfactual(
         network, {"A": 5.3, "C": 1}, {"k": 2}, 3000, method, seed=0, noise={"A": 1}

@@ -124,7 +124,8 @@ def test_a_wide_chain_is_tabulated_around_its_mode(model):
 
 def test_hill_terms_and_many_regulators(model):
     network = model(
-        "Y0 => Y; a*P^n/(K^n + P^n)*Y0; Y0 => Y; b*Q*Y0; Y => Y0; (c + R)*Y; Y0 = 9; Y = 0; P = 2; Q = 1; R = 1; a = 1; b = 1; c = 1; K = 1; n = 2.5"
+        "Y0 => Y; a*P^n/(K^n + P^n)*Y0; Y0 => Y; b*Q*Y0; Y => Y0; (c + R)*Y; Y0 = 9; Y = 0; "
+        "P = 2; Q = 1; R = 1; a = 1; b = 1; c = 1; K = 1; n = 2.5"
     )
     a, b, c, k, n, p, q, r = sympy.symbols("a b c K n P Q R")
     on = a * p**n / (k**n + p**n) + b * q
@@ -169,7 +170,8 @@ def test_a_feedback_block_matches_gillespie(do):
 
 def test_a_gaussian_pool_matches_gillespie_and_conserves(model):
     network = model(
-        "E + S => C; 0.01*E*S; C => E + S; C; C => E + P; 0.5*C; P => S; 0.3*P; E = 150; S = 400; C = 0; P = 0"
+        "E + S => C; 0.01*E*S; C => E + S; C; C => E + P; 0.5*C; P => S; 0.3*P; E = 150; S = 400; "
+        "C = 0; P = 0"
     )
     process, derived = (
         symscm.sample(network, 10_000, method=method, seed=0) for method in ("paths", "gaussian")

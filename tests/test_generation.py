@@ -71,10 +71,22 @@ def test_the_committed_output_is_fresh_under_any_hash_seed(tmp_path, hash_seed):
 def test_a_typed_network_works_without_symscm_under_any_module_name(model, tmp_path):
     package = symscm.generate(model(TYPED, "my-pathway"), tmp_path / "generated")
     assert package.name == "my_pathway"
-    blocked = "import sys; sys.modules.update(dict.fromkeys(['symscm', 'symscm_templates', 'jinja2', 'pandas', 'xarray', 'networkx']))\n"
-    run = "print(gillespie.simulate([80], 500, seed=1, do={'L': 0.5})[:, 0, gillespie.SPECIES.index('mRNA')].mean())\n"
-    question = "print(scm.counterfactual({'Rs': 40, 'Kinp': 89, 'mRNA': 40}, {'L': 0.5}, seed=0)['mRNA'].mean().item()); scm.model()"
-    by_path = "import importlib.util as u; s = u.spec_from_file_location('made_up', 'gillespie.py'); gillespie = u.module_from_spec(s); s.loader.exec_module(gillespie)\n"
+    blocked = (
+        "import sys; sys.modules.update(dict.fromkeys(['symscm', 'symscm_templates', 'jinja2', "
+        "'pandas', 'xarray', 'networkx']))\n"
+    )
+    run = (
+        "print(gillespie.simulate([80], 500, seed=1, do={'L': 0.5})[:, 0, "
+        "gillespie.SPECIES.index('mRNA')].mean())\n"
+    )
+    question = (
+        "print(scm.counterfactual({'Rs': 40, 'Kinp': 89, 'mRNA': 40}, {'L': 0.5}, "
+        "seed=0)['mRNA'].mean().item()); scm.model()"
+    )
+    by_path = (
+        "import importlib.util as u; s = u.spec_from_file_location('made_up', 'gillespie.py'); "
+        "gillespie = u.module_from_spec(s); s.loader.exec_module(gillespie)\n"
+    )
     means = python(blocked + by_path + run, cwd=package).split()
     means += python(
         blocked + "from generated.my_pathway import gillespie, scm\n" + run + question, cwd=tmp_path
@@ -85,7 +97,10 @@ def test_a_typed_network_works_without_symscm_under_any_module_name(model, tmp_p
 
 
 def test_the_compiled_loop_is_cached_and_serves_any_rates(mapk, tmp_path):
-    code = "import gillespie as g; g.simulate([1], do={}); s = g.driver(1, False).stats; print(len(s.cache_hits), len(s.cache_misses))"
+    code = (
+        "import gillespie as g; g.simulate([1], do={}); s = g.driver(1, False).stats; "
+        "print(len(s.cache_hits), len(s.cache_misses))"
+    )
     assert python(code.format({}), cwd=symscm.generate(mapk, tmp_path)) == "0 1\n"
     assert (
         python(code.format({"K3": 5, "v_inh_K": 2}), cwd=symscm.generate(mapk, tmp_path)) == "1 0\n"
@@ -93,7 +108,10 @@ def test_the_compiled_loop_is_cached_and_serves_any_rates(mapk, tmp_path):
 
 
 def test_two_processes_generate_and_compile_at_once(tmp_path):
-    code = "import symscm; n = symscm.load('igf'); symscm.generate(n, '.'); print(symscm.simulate(n, [5], seed=0)['Erk'].item())"
+    code = (
+        "import symscm; n = symscm.load('igf'); symscm.generate(n, '.'); "
+        "print(symscm.simulate(n, [5], seed=0)['Erk'].item())"
+    )
     options = {
         "cwd": tmp_path,
         "env": os.environ | {"SYMSCM_CACHE": str(tmp_path / "cache")},

@@ -124,7 +124,8 @@ def test_a_count_that_is_no_integer(model):
 
 def test_names_that_python_or_sympy_own(model):
     network = model(
-        "S => I; beta*E*S; I => S; lambda*N*np*t*I; S = 10; I = 0; E = 2; beta = 1.5; lambda = 1; N = 1; np = 1; t = 1"
+        "S => I; beta*E*S; I => S; lambda*N*np*t*I; S = 10; I = 0; E = 2; beta = 1.5; lambda = 1; "
+        "N = 1; np = 1; t = 1"
     )
     assert_follows(final(network, "I", 20), stats.binom(10, 0.75))
     assert_follows(final(network, "I", 20, do={"lambda": 3}), stats.binom(10, 0.5))
@@ -217,7 +218,8 @@ def test_first_order_but_not_poisson(model, text, mean, variance):
 
 def test_a_fast_parent_of_one_molecule(model):
     network = model(
-        "G0 => G; 1000*G0; G => G0; 1000*G; Y0 => Y; 10*G*Y0; Y => Y0; Y; G0 = 1; G = 0; Y0 = 100; Y = 0"
+        "G0 => G; 1000*G0; G => G0; 1000*G; Y0 => Y; 10*G*Y0; Y => Y0; Y; G0 = 1; G = 0; "
+        "Y0 = 100; Y = 0"
     )
     assert symscm.sample(network, 2000, seed=0)["Y"].mean() == pytest.approx(83.3, abs=0.4)
     assert symscm.sample(network, RUNS, method="quantile", seed=0)["Y"].mean() == pytest.approx(

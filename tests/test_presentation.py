@@ -36,7 +36,10 @@ def rows(printed, key):
 
 
 def test_help_and_derive_import_nothing_heavy():
-    code = "import sys; from symscm.presentation.cli import main\ntry: main({})\nfinally: print({} & sys.modules.keys())"
+    code = (
+        "import sys; from symscm.presentation.cli import main\ntry: main({})\nfinally: print({} & "
+        "sys.modules.keys())"
+    )
     for arguments, heavy in (
         (["--help"], {"numpy", "sympy"}),
         (["derive", "igf"], {"torch", "numba", "matplotlib", "pandas"}),
@@ -181,7 +184,10 @@ def in_a_browser(page, tmp_path):
       overflow: d.documentElement.scrollWidth > d.documentElement.clientWidth})"></iframe>"""
     shutil.copy(page, tmp_path / "page.html")
     (tmp_path / "probe.html").write_text(probe)
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
+    flags = (
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+        "--disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
+    )
     as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     command = [
         CHROMIUM,

@@ -176,7 +176,10 @@ def test_a_concentration_model_suggests_a_scale(model):
 
 
 def test_saving_keeps_the_dynamics_and_never_overwrites(model, tmp_path):
-    text = "compartment c = 2; species A in c; A -> B; k*A - B/piecewise(3, A > 1, 2); k := 2*h; h = 1; A = 3*h; B = 0; r := max(A, B); at (time > 1): A = 4"
+    text = (
+        "compartment c = 2; species A in c; A -> B; k*A - B/piecewise(3, A > 1, 2); k := 2*h; "
+        "h = 1; A = 3*h; B = 0; r := max(A, B); at (time > 1): A = 4"
+    )
     network = model(text, molecules_per_unit=50)
     again = symscm.load(symscm.save(network, tmp_path / "saved.xml"))
     paths = [

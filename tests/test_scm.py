@@ -19,7 +19,7 @@ from scipy import special, stats
 import symscm
 from benchmarks.corpora import import_file
 from symscm.queries.compiling import scm_of
-from symscm.runtime.scm.sites import BinomialCount, PoissonCount
+from symscm.runtime.scm.counts import BinomialCount, PoissonCount
 from tests.oracles import assert_follows
 
 CELL = {"K3": 50.0, "K2": 71.0, "K": 88.0}

@@ -184,7 +184,8 @@ def test_every_function_of_a_law_is_compiled_rightly(kernel):
 
 def test_a_hill_law_at_zero_and_a_ratio_of_zeros(model, kernel):
     network = model(
-        "=> Y; 5*X^n/(K^n + X^n); X => ; X; S + I => 2 I; S*I/(S + I); X = 0; Y = 0; S = 0; I = 0; n = 2.5; K = 3"
+        "=> Y; 5*X^n/(K^n + X^n); X => ; X; S + I => 2 I; S*I/(S + I); X = 0; Y = 0; S = 0; "
+        "I = 0; n = 2.5; K = 3"
     )
     assert (symscm.simulate(network, [3], 20)["Y"] == 0).all()
     assert_follows(
@@ -202,7 +203,8 @@ def test_rates_that_switch_at_set_times_are_exact(model, kernel):
 @pytest.mark.parametrize("method", ["ssa", "ode"])
 def test_events_cascade_and_fire_on_the_dot(model, kernel, method):
     network = model(
-        "species P = 0, Q = 0, R = 0; => X; 1; X = 0; at (time >= 2): P = 1; at (time > 2): Q = 1; at (P > 0): R = R + 5"
+        "species P = 0, Q = 0, R = 0; => X; 1; X = 0; at (time >= 2): P = 1; "
+        "at (time > 2): Q = 1; at (P > 0): R = R + 5"
     )
     paths = symscm.simulate(network, [1.999, 2, 2.001], method=method)
     assert [paths[name].to_numpy()[0].tolist() for name in "PQR"] == [

@@ -106,7 +106,9 @@ def embed(
         if found and found not in kept:
             kept.add(found)
             pending += found.uses
-    imports, before, after = [], [], []
+    imports: list[str] = []
+    before: list[str] = []
+    after: list[str] = []
     for name in order:
         module = _module(name)
         if text := "".join(d.text for d in module.definitions if d in kept):

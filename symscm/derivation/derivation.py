@@ -106,7 +106,9 @@ def derive_laws(network: Network, survey: Survey) -> Derivation:
     members = {
         loop: sorted(loops.nodes[loop]["members"], key=position.__getitem__) for loop in loops
     }
-    blocks, theta, mean = [], {}, {}
+    blocks = []
+    theta: dict[sympy.Symbol, sympy.Expr] = {}
+    mean: dict[sympy.Symbol, sympy.Expr] = {}
     for loop in networkx.lexicographical_topological_sort(
         loops, lambda loop: position[members[loop][0]]
     ):

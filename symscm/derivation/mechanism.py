@@ -121,7 +121,8 @@ def assignment_step(
 ) -> Step:
     return Step(
         "Structural assignment",
-        f"{text} The noise N is standard normal. The first form inverts the distribution function F "
+        f"{text} The noise N is standard normal. The first form inverts the distribution function "
+        "F "
         "and is the quantile method; the second is its Gaussian approximation.".strip(),
         (Line(species, Quantile(species)), Line(species, mean + NoiseOf(species) * sd)),
     )

@@ -102,11 +102,8 @@ def latex_of(formula: Any) -> str:
 def latex_rows(line: Line) -> list[tuple[str, str]]:
     """The left and right part of each row. A long sum goes on over several rows."""
     relation = {"=": "=", "~": r"\sim", ":": r":\quad"}[line.relation]
-    terms = (
-        line.right.as_ordered_terms()
-        if line.right.is_Add and not line.right.is_Matrix
-        else [line.right]
-    )
+    long_sum = line.right.is_Add and size(line.right) > WIDEST_FORMULA
+    terms = line.right.as_ordered_terms() if long_sum else [line.right]
     groups: list[list[sympy.Expr]] = [[]]
     for term in terms:
         if groups[-1] and sum(map(size, [*groups[-1], term])) > WIDEST_FORMULA:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,13 +17,14 @@ from symscm.inference.fitting import Fit, free_rates
 from symscm.inference.graphs import PoolGraph
 from symscm.inference.likelihood import Likelihood
 from symscm.network import Network
+from symscm.queries.display import Displayed
 from symscm.runtime.errors import SymscmError
 
 FEWEST_CELLS = 30  # in one condition, for a test to use it
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Check:
+class Check(Displayed):
     """A row for each test. ``adjusted`` is Holm's p-value, which controls the error over all rows."""
 
     tests: pd.DataFrame
@@ -39,13 +39,13 @@ class Check:
     def verdict(self) -> str:
         failed = (self.tests["adjusted"] < self.level).sum()
         outcome = "reject" if failed else "do not reject"
-        return f"The data {outcome} the network at the {self.level:.0%} level: {failed} of {len(self.tests)} tests fail."
+        return (
+            f"The data {outcome} the network at the {self.level:.0%} level: {failed} of "
+            f"{len(self.tests)} tests fail."
+        )
 
-    def __repr__(self) -> str:
-        return f"{self.verdict}\n{self.tests.to_string(float_format='{:.3g}'.format, na_rep='')}"
-
-    def _repr_html_(self) -> str:
-        return f"<p>{html.escape(self.verdict)}</p>{self.tests.to_html(float_format='{:.3g}'.format, na_rep='')}"
+    def parts(self) -> Sequence[str | pd.DataFrame]:
+        return [self.verdict, self.tests]
 
 
 def check(

@@ -59,7 +59,8 @@ def compare(
             )
         if used != first_columns:
             raise SymscmError(
-                f"{label} does not explain the same columns as {next(iter(named))}. Keep the columns that all candidates have."
+                f"{label} does not explain the same columns as {next(iter(named))}. "
+                "Keep the columns that all candidates have."
             )
         fits[label] = Fit(likelihood, likelihood.maximise(), 0)
         held_out[label] = np.zeros(len(folds))
@@ -107,7 +108,10 @@ def _telling_experiment(first: Fit, second: Fit) -> str:
     best = max(divergences, key=divergences.__getitem__, default=None)
     if best is None or divergences[best] < 1e-3:
         return "cannot be told from the best, even by holding one species"
-    return f"cannot be told from the best; {best} would tell, in about {max(round(2 * CLEAR**2 / divergences[best]), 10)} cells"
+    return (
+        f"cannot be told from the best; {best} would tell, in about "
+        f"{max(round(2 * CLEAR**2 / divergences[best]), 10)} cells"
+    )
 
 
 def score_edges(
@@ -126,7 +130,8 @@ def score_edges(
     if 2 * len(network.pools) * (len(network.pools) - 1) > MOST_EDGES:
         raise SymscmError(f"That is over {MOST_EDGES} networks to fit. Pick some, and use compare.")
     base = fitted(network)
-    candidates, rows, progress = dict(_neighbours(base.network)), {}, Progress("Scoring edges")
+    candidates, progress = dict(_neighbours(base.network)), Progress("Scoring edges")
+    rows: dict[str, dict[str, Any]] = {}
     for label, candidate in candidates.items():
         progress.show(len(rows) / len(candidates))
         try:
@@ -169,12 +174,15 @@ def _neighbours(network: Network) -> Iterator[tuple[str, Network]]:
                 rate = sympy.Symbol(fresh_name("v_new", {symbol.name for symbol in values}))
                 flux, unit = (float(formula.xreplace(values)) for formula in (model.rate, law))
                 if flux > 0 and unit > 0:
-                    sides = (
+                    used, made = (
                         {s: n for s, n in side.items() if s in pool.species}
                         for side in (model.reactants, model.products)
                     )
                     added = Reaction(
-                        *sides, rate * law, fresh_name("added", {r.name for r in network.reactions})
+                        used,
+                        made,
+                        rate * law,
+                        fresh_name("added", {r.name for r in network.reactions}),
                     )
                     changed = network.replace(
                         reactions=[*network.reactions, added],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,6 +17,7 @@ from symscm.inference.data import Measurement, Source, read_cells
 from symscm.inference.likelihood import Condition, Likelihood, Optimum
 from symscm.network import Network
 from symscm.queries.counterfactuals import counterfactual
+from symscm.queries.display import Displayed
 from symscm.queries.results import Counterfactual, interval
 from symscm.queries.worlds import world_of
 from symscm.runtime.errors import (
@@ -36,7 +36,7 @@ RATE_SETS = 25  # that carry a fit's uncertainty into a counterfactual
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Fit:
+class Fit(Displayed):
     """Fitted rates. Only what ``summary`` gives an interval for is known; the rest stay near their start."""
 
     likelihood: Likelihood
@@ -47,7 +47,7 @@ class Fit:
     @cached_property
     def network(self) -> Network:
         """The network with the most probable rates."""
-        return self.likelihood.network.with_parameters(self._rates(self.optimum.logs))
+        return self.likelihood.network.with_parameters(self.rates_at(self.optimum.logs))
 
     @property
     def model(self) -> Callable[[], Any]:
@@ -96,7 +96,7 @@ class Fit:
         )
 
     def law_of_readings(self, do: Do | None) -> tuple[np.ndarray, np.ndarray]:
-        world = world_of(self.likelihood.network, merged(self._rates(self.optimum.logs), do))
+        world = world_of(self.likelihood.network, merged(self.rates_at(self.optimum.logs), do))
         ((mean, covariance),) = self.likelihood.moments(
             self.optimum.logs[None], [Condition(world, self.likelihood.rates)]
         )
@@ -121,7 +121,8 @@ class Fit:
                 and judge.sd(judge.single(at)) == np.inf
             ):
                 raise SymscmError(
-                    f"The data do not determine {name}, so a new value for it means nothing. Use Scale or Target."
+                    f"The data do not determine {name}, so a new value for it means nothing. "
+                    "Use Scale or Target."
                 )
         sizes = [len(part) for part in np.array_split(range(draws), min(RATE_SETS, draws))]
         parts = [
@@ -131,7 +132,7 @@ class Fit:
                 do,
                 size,
                 seed=random,
-                given=merged(self._rates(logs), given),
+                given=merged(self.rates_at(logs), given),
                 **options,
             )
             for size, logs in zip(sizes, self._rate_sets, strict=False)
@@ -142,7 +143,7 @@ class Fit:
             for world in ("samples", "factual")
         }
         return replace(
-            parts[0], **worlds, effective_size=sum(part.effective_size for part in parts)
+            parts[0], **worlds, effective_size=np.sum([part.effective_size for part in parts], 0)
         )
 
     @cached_property
@@ -156,21 +157,13 @@ class Fit:
         progress.close()
         return np.array(sets)
 
-    def _rates(self, logs: np.ndarray) -> dict[str, float]:
+    def rates_at(self, logs: np.ndarray) -> dict[str, float]:
         return dict(zip(self.likelihood.rates, np.exp(logs).tolist(), strict=False))
 
-    @property
-    def _heading(self) -> str:
+    def parts(self) -> Sequence[str | pd.DataFrame]:
         cells = self.likelihood.cells
-        return f"Fitted to {len(cells.readings):,} cells in {len(cells.conditions)} condition(s), with 90% intervals."
-
-    def __repr__(self) -> str:
-        return (
-            f"{self._heading}\n{self.summary().to_string(float_format='{:.4g}'.format, na_rep='')}"
-        )
-
-    def _repr_html_(self) -> str:
-        return f"<p>{html.escape(self._heading)}</p>{self.summary().to_html(float_format='{:.4g}'.format, na_rep='')}"
+        source = f"{len(cells.readings):,} cells in {len(cells.conditions)} condition(s)"
+        return [f"Fitted to {source}, with 90% intervals.", self.summary()]
 
 
 def free_rates(network: Network, free: Sequence[Any] | None) -> list[str]:
@@ -206,7 +199,8 @@ def free_rates(network: Network, free: Sequence[Any] | None) -> list[str]:
                 raise unknown_name(name, "parameter", values)
             if values[name] <= 0:
                 raise SymscmError(
-                    f"{name} is fitted as a logarithm, and starts at {values[name]:g}. Start it above 0."
+                    f"{name} is fitted as a logarithm, and starts at {values[name]:g}. "
+                    "Start it above 0."
                 )
     if len(names) > MOST_UNKNOWNS:
         raise SymscmError(
@@ -249,7 +243,7 @@ def fit(
     result = Fit(likelihood, likelihood.maximise(), int(random.integers(2**62)))
     if not result.optimum.converged:
         warn("The fit has not converged. Start from better rates, or free fewer of them.")
-    rates = result._rates(result.optimum.logs)
+    rates = result.rates_at(result.optimum.logs)
     doubts = {
         world_of(network, rates | do).not_gaussian for do in likelihood.cells.conditions[:20]
     } - {""}
@@ -263,6 +257,7 @@ def fit(
     chain, divergences = nuts_draws(likelihood, result.optimum, draws, random)
     if divergences > draws / 20:
         warn(
-            f"NUTS diverged in {divergences} of {draws} draws. Free fewer of the rates that the data leave open."
+            f"NUTS diverged in {divergences} of {draws} draws. "
+            "Free fewer of the rates that the data leave open."
         )
     return replace(result, chain=chain)

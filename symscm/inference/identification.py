@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,79 +12,24 @@ import networkx
 import numpy as np
 import sympy
 
-from symscm.derivation.printing import latex_name
 from symscm.inference.data import Source, read_cells
 from symscm.inference.graphs import PoolGraph
+from symscm.inference.strategies import Strategy, find_strategy
 from symscm.network import Network
 from symscm.network.algebra import slope
 from symscm.queries.compiling import derive
+from symscm.queries.display import Displayed
 from symscm.queries.results import interval
 from symscm.queries.worlds import World, world_of
 from symscm.runtime.errors import SymscmError, listing, random_generator
 
-MOST_MEDIATORS = 3
 MOST_PATHS = 200
 RESAMPLES = 500
 BIAS_THAT_MATTERS = 0.1  # of the effect
 
 
-@dataclass(frozen=True)
-class Strategy:
-    """backdoor: adjust for ``given``. frontdoor: go ``through``. instrument: ``through``, given ``given``."""
-
-    kind: str
-    through: tuple[str, ...] = ()
-    given: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        if self.kind == "backdoor":
-            return f"the backdoor set {{{listing(self.given)}}}"
-        adjusted = f" given {listing(self.given)}" if self.given else ""
-        return (
-            f"the frontdoor set {{{listing(self.through)}}}"
-            if self.kind == "frontdoor"
-            else f"the instrument {self.through[0]}{adjusted}"
-        )
-
-    def effect(
-        self, cause: str, outcome: str, names: Sequence[str], covariance: np.ndarray
-    ) -> float:
-        """The linear estimand: molecules of the outcome for one more of the cause."""
-
-        def slopes(of: str, on: Sequence[str], given: Sequence[str] = ()) -> np.ndarray:
-            columns = [names.index(name) for name in (*on, *given)]
-            return np.linalg.lstsq(
-                covariance[np.ix_(columns, columns)], covariance[columns, names.index(of)]
-            )[0][: len(on)]
-
-        if self.kind == "backdoor":
-            return float(slopes(outcome, [cause], self.given)[0])
-        if self.kind == "frontdoor":
-            return float(
-                slopes(outcome, self.through, [cause])
-                @ [slopes(m, [cause])[0] for m in self.through]
-            )
-        return float(
-            slopes(outcome, self.through, self.given)[0]
-            / slopes(cause, self.through, self.given)[0]
-        )
-
-    def latex(self, cause: str, outcome: str) -> str:
-        x, y = latex_name(cause), latex_name(outcome)
-        m, z = (", ".join(map(latex_name, names)) for names in (self.through, self.given))
-        if self.kind == "instrument":
-            given = rf" \mid {z}" if z else ""
-            ratio = rf"\frac{{\operatorname{{Cov}}({y}, {m}{given})}}{{\operatorname{{Cov}}({x}, {m}{given})}}"
-            return rf"\frac{{\partial}}{{\partial {x}}} \mathbb{{E}}[{y} \mid do({x})] = {ratio}"
-        if self.kind == "frontdoor":
-            right = rf"\sum_{{{m}}} P({m} \mid {x}) \sum_{{{{{x}}}'}} P({y} \mid {{{x}}}', {m})\, P({{{x}}}')"
-        else:
-            right = rf"\sum_{{{z}}} P({y} \mid {x}, {z})\, P({z})" if z else rf"P({y} \mid {x})"
-        return rf"P({y} \mid do({x})) = {right}"
-
-
 @dataclass(frozen=True, repr=False, eq=False)
-class Identification:
+class Identification(Displayed):
     """Effects are slopes: molecules of the outcome for one more molecule of the cause."""
 
     network: Network
@@ -148,29 +92,28 @@ class Identification:
             or any(type(f).__name__ == "Root" for f in mean.atoms(sympy.Function))
         ):
             raise SymscmError(
-                f"The effect of {parent} on {child} has no closed form as one coefficient. Use model_effect."
+                f"The effect of {parent} on {child} has no closed form as one coefficient. "
+                "Use model_effect."
             )
         steps = dict(zip(pool.species, pool.change(pool.reactions[0]), strict=True))
         own = next(step for species, step in steps.items() if species.name == parent)
         return sympy.Add(*(slope(mean, species) * step / own for species, step in steps.items()))
 
-    def __repr__(self) -> str:
+    def parts(self) -> Sequence[str]:
         lines = [self.explanation]
         if self.estimate is not None and self.interval:
             lines.append(
-                f"Estimate: {self.estimate:.4g} ({self.interval[0]:.4g} to {self.interval[1]:.4g}); plain regression gives {self.regression:.4g}."
+                f"Estimate: {self.estimate:.4g} ({self.interval[0]:.4g} to "
+                f"{self.interval[1]:.4g}); plain regression gives {self.regression:.4g}."
             )
         if self.model_effect is not None:
             lines.append(f"By the network's own rates the effect is {self.model_effect:.4g}.")
         if self.biased:
             lines.append(
-                f"Warning: children remember their parents' past, which at these rates biases the estimate by {self.memory_bias:+.3g}. Use fit instead."
+                "Warning: children remember their parents' past, which at these rates biases the "
+                f"estimate by {self.memory_bias:+.3g}. Use fit instead."
             )
-        return "\n".join(lines)
-
-    def _repr_html_(self) -> str:
-        formula = f"<p>$${html.escape(self.estimand)}$$</p>" if self.strategy else ""
-        return "".join(f"<p>{html.escape(line)}</p>" for line in repr(self).splitlines()) + formula
+        return lines
 
 
 def identify(
@@ -192,7 +135,8 @@ def identify(
     ends = graph.node(cause), graph.node(outcome)
     if ends[0] == ends[1] or graph.freedom(ends[0]) > 1:
         raise SymscmError(
-            f"{cause} cannot be set apart from the rest of its pool. Choose a cause in another pool with one free species."
+            f"{cause} cannot be set apart from the rest of its pool. "
+            "Choose a cause in another pool with one free species."
         )
     cells = None if data is None else read_cells(network, data, None)
     if measured is None:
@@ -215,14 +159,15 @@ def identify(
             cause,
             outcome,
             None,
-            f"{question} passes or follows the loop of {listing(loop)}, where these criteria do not hold. Use fit.",
+            f"{question} passes or follows the loop of {listing(loop)}, where these criteria do "
+            "not hold. Use fit.",
             **facts,
         )
-    strategy = _strategy(graph.graph, *ends, known)
+    strategy = find_strategy(graph.graph, *ends, known)
     if strategy is None:
         hidden = [node for node in graph.pools if node not in known and node not in ends]
         helps = tuple(
-            node for node in hidden if _strategy(graph.graph, *ends, known | {node: [node]})
+            node for node in hidden if find_strategy(graph.graph, *ends, known | {node: [node]})
         )
         parents = [node for node in graph.graph.pred[ends[0]] if node in hidden]
         remedy = f"Measure {' or '.join(helps)}" if helps else f"Measure {' and '.join(parents)}"
@@ -266,55 +211,14 @@ def _loop_above(graph: PoolGraph, ends: Sequence[str]) -> list[str]:
     )
 
 
-def _strategy(
-    whole: networkx.DiGraph, cause: str, outcome: str, known: dict[str, list[str]]
-) -> Strategy | None:
-    above = {cause, outcome} | networkx.ancestors(whole, cause) | networkx.ancestors(whole, outcome)
-    graph = networkx.DiGraph(whole.subgraph(above))
-
-    def without_effects_of(nodes: Sequence[str]) -> networkx.DiGraph:
-        return networkx.DiGraph(networkx.restricted_view(graph, [], list(graph.out_edges(nodes))))
-
-    def species(nodes: Any) -> tuple[str, ...]:
-        return tuple(name for node, names in known.items() if node in nodes for name in names)
-
-    downstream, cut = networkx.descendants(graph, cause), without_effects_of([cause])
-    upstream = [node for node in known if node in graph and node not in downstream]
-    separator = networkx.find_minimal_d_separator(cut, cause, outcome, restricted=set(upstream))
-    if separator is not None:
-        return Strategy("backdoor", given=species(separator))
-    between = [node for node in known if node in downstream]
-    for mediators in (
-        set(c)
-        for size in range(1, MOST_MEDIATORS + 1)
-        for c in itertools.combinations(between, size)
-    ):
-        if (
-            not networkx.has_path(networkx.restricted_view(graph, mediators, []), cause, outcome)
-            and networkx.is_d_separator(cut, cause, mediators, set())
-            and networkx.is_d_separator(
-                without_effects_of(list(mediators)), mediators, outcome, {cause}
-            )
-        ):
-            return Strategy("frontdoor", species(mediators))
-    for instrument in upstream:
-        separator = networkx.find_minimal_d_separator(
-            cut, instrument, outcome, restricted=set(upstream) - {instrument}
-        )
-        if separator is not None and not networkx.is_d_separator(
-            graph, instrument, cause, separator
-        ):
-            return Strategy("instrument", species({instrument})[:1], species(separator))
-    return None
-
-
 def _model_effect(world: World, cause: str, outcome: str) -> float:
     """The outcome's shift at equilibrium when the cause's pool is held one molecule further on."""
     linear, species = world.linear, world.kinetics.species
     row = linear.link[species.index(cause)]
     if not row.any():
         raise SymscmError(
-            f"{cause} does not vary at equilibrium, so snapshots say nothing of its effect. Use counterfactual."
+            f"{cause} does not vary at equilibrium, so snapshots say nothing of its effect. "
+            "Use counterfactual."
         )
     held = abs(row).argmax()
     free = np.arange(len(row)) != held
@@ -340,15 +244,17 @@ def _estimates(
     block = block[~np.isnan(block).any(-1)]
     if len(block) < 10 * len(used) or not block[:, 0].std():
         raise SymscmError(
-            f"Only {len(block)} cells without an intervention have {listing(used)}, or {used[0]} does not vary. Measure more."
+            f"Only {len(block)} cells without an intervention have {listing(used)}, or {used[0]} "
+            "does not vary. Measure more."
         )
     resampled = (
         np.cov(block[random.integers(len(block), size=len(block))].T) for _ in range(RESAMPLES)
     )
     low, high = interval(
-        np.array([strategy.effect(*used[:2], used, covariance) for covariance in resampled]), level
+        np.array([strategy.effect(used[0], used[1], used, covariance) for covariance in resampled]),
+        level,
     )
     estimate, regression = (
-        s.effect(*used[:2], used, np.cov(block.T)) for s in (strategy, Strategy("backdoor"))
+        s.effect(used[0], used[1], used, np.cov(block.T)) for s in (strategy, Strategy("backdoor"))
     )
     return {"estimate": estimate, "interval": (float(low), float(high)), "regression": regression}

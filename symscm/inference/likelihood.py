@@ -144,8 +144,10 @@ class Likelihood:
                     > 1e-3 * abs(mean[at]) + 0.05 * covariance[at, at] ** 0.5
                 ):
                     raise SymscmError(
-                        f"Column {list(self.cells.measurements)[group.columns[at]]} contradicts a conserved "
-                        "total or a held amount. Correct the network, or give it a Measurement with noise."
+                        f"Column {list(self.cells.measurements)[group.columns[at]]} contradicts a "
+                        "conserved "
+                        "total or a held amount. Correct the network, or give it a Measurement "
+                        "with noise."
                     )
             if kept:
                 kept_groups.append(

@@ -95,8 +95,10 @@ def slope(expression: sympy.Expr, symbol: sympy.Symbol) -> sympy.Expr:
     if expression.is_Add:
         return sympy.Add(*(slope(term, symbol) for term in parts))
     if expression.is_Mul:
-        others = (sympy.Mul(*parts[:at], *parts[at + 1 :]) for at in range(len(parts)))
-        return sympy.Add(*(slope(f, symbol) * rest for f, rest in zip(parts, others, strict=True)))
+        varying = (at for at, factor in enumerate(parts) if symbol in factor.free_symbols)
+        return sympy.Add(
+            *(sympy.Mul(*parts[:at], slope(parts[at], symbol), *parts[at + 1 :]) for at in varying)
+        )
     if expression.is_Pow:
         base, power = parts
         through_base = power * base ** (power - 1) * slope(base, symbol)

@@ -51,7 +51,8 @@ def check_names(
         for symbol in event.assignments:
             if symbol not in species and symbol not in parameters:
                 raise SymscmError(
-                    f"Event {event.name} sets {symbol}, which is no species or parameter. Declare it."
+                    f"Event {event.name} sets {symbol}, which is no species or parameter. "
+                    "Declare it."
                 )
 
 

@@ -74,7 +74,7 @@ class Pool:
             moves.append(Transition(source, target, rate, reaction))
         return tuple(moves)
 
-    @property
+    @cached_property
     def is_closed_first_order(self) -> bool:
         moves = self.transitions
         return moves is not None and all(move.source and move.target for move in moves)
@@ -114,7 +114,7 @@ def find_pools(
         # The last species follow from the totals, so the active forms go first.
         order = sorted(members, key=lambda s: (s not in regulators, amounts[s], position[s]))
         own = acting[joined[order[0]]]
-        read = {s for r in own for s in r.rate.free_symbols | (r.reactants.keys() & mobile)}
+        read = {s for r in own for s in r.rate.free_symbols | mobile.intersection(r.reactants)}
         parents = sorted((s for s in read - members if s in position), key=position.__getitem__)
         pools.append(Pool(tuple(order), tuple(own), tuple(parents)))
     return tuple(pools)

@@ -64,7 +64,8 @@ def simulate(network: Network, options: Namespace) -> None:
             or any(vars(options)[key] for key in ("summary", "sweep", "plot", "start", "species"))
         ):
             raise SymscmError(
-                "--events lists one exact run. Combine it only with --until, --seed and interventions."
+                "--events lists one exact run. Combine it only with --until, --seed and "
+                "interventions."
             )
         return show(symscm.events(network, options.until, options.seed, do), options)
     if options.sweep and options.plot:
@@ -77,7 +78,10 @@ def simulate(network: Network, options: Namespace) -> None:
         for name, text in arguments.pairs(options.sweep).items()
     }
     with arguments.cluster(options) as executor:
-        shared = {key: vars(options)[key] for key in keys} | {"do": do, "executor": executor}
+        shared: dict[str, Any] = {key: vars(options)[key] for key in keys} | {
+            "do": do,
+            "executor": executor,
+        }
         paths = (
             symscm.sweep(network, over, times, **shared)
             if over
@@ -216,8 +220,8 @@ def identify(network: Network, options: Namespace) -> None:
 
 
 def report(network: Network, options: Namespace) -> None:
-    keys = {key: vars(options)[key] for key in ("rank", "spare", "until")}
-    question = arguments.observation(options, network) | {
+    keys: dict[str, Any] = {key: vars(options)[key] for key in ("rank", "spare", "until")}
+    question: dict[str, Any] = arguments.observation(options, network) | {
         "do": arguments.do(options) or None,
         "seed": options.seed or 0,
     }

@@ -25,6 +25,7 @@ from symscm.plots import plot_graph, plot_trajectories
 from symscm.queries import effects
 from symscm.queries.compiling import derive, regulation
 from symscm.queries.counterfactuals import counterfactual
+from symscm.queries.display import table_html
 from symscm.queries.paths import EVENT_BUDGET, cost_of_run
 from symscm.queries.simulation import simulate
 from symscm.queries.validation import validate
@@ -144,8 +145,7 @@ def _mathml(latex: str) -> Markup:
 
 
 def _html(table: pd.DataFrame) -> Markup:
-    with pd.option_context("display.max_colwidth", None):
-        return Markup(table.to_html(float_format="{:.3g}".format, na_rep="", border=0))
+    return Markup(table_html(table))
 
 
 def _picture(figure: Any) -> str:
@@ -172,11 +172,13 @@ def _graph(part: Part, world: World) -> None:
     graph = causal_graph(world.network, regulation(world))
     if len(graph) > MOST_DRAWN_NODES:
         raise SymscmError(
-            f"A graph of {len(graph)} nodes is too large to draw. The derivation lists each pool's parents."
+            f"A graph of {len(graph)} nodes is too large to draw. "
+            "The derivation lists each pool's parents."
         )
     part.figure = _picture(plot_graph(graph))
     part.notes.append(
-        "A node is an input (grey) or a pool of species that turn into each other (blue). Arrows activate, red bars inhibit, and grey arrows have no effect at this state."
+        "A node is an input (grey) or a pool of species that turn into each other (blue). "
+        "Arrows activate, red bars inhibit, and grey arrows have no effect at this state."
     )
 
 

@@ -47,7 +47,7 @@ def _survey(world: World) -> Survey:
     jacobian = world.kinetics.flow(steady.amounts).jacobian
     row = {name: at for at, name in enumerate(world.kinetics.species)}
     column_of = {species: column for column, species in enumerate(steady.independent)}
-    paces = {}
+    paces: dict[str, float] = {}
     for pool in network.pools:
         rows = [row[species.name] for species in pool.species]
         own = [at for at in rows if at in column_of]
@@ -75,7 +75,7 @@ def regulation(world: World) -> dict[tuple[str, str], int]:
             level, drifts, source = state[parent.name], [], pool_of.get(parent)
             for state[parent.name] in (level * 1.01 + 1e-30, level):
                 drifts.append([r.change[pool.name] * equations.apply(r.rate, state) for r in steps])
-            sign = int(np.sign(np.nansum(np.subtract(*drifts))))
+            sign = int(np.sign(np.nansum(np.subtract(drifts[0], drifts[1]))))
             # The off state of a switch rises when its on state, which names the node, falls.
             flipped = source and source.is_closed_first_order and source.species[1:] == (parent,)
             signs[source.name if source else parent.name, pool.name] = -sign if flipped else sign

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from symscm.network import Network
+from symscm.queries.cases import alike_cells, checked
 from symscm.queries.counterfactuals import (
-    alike_cells,
-    checked,
     counterfactual,
     make_consistent,
     named_draws,
@@ -31,7 +30,7 @@ from symscm.runtime.interventions import Do, Scale, by_names
 from symscm.runtime.observations import Noise, read_observations
 from symscm.runtime.resources import Progress
 
-Observed = Mapping[Any, Any] | pd.DataFrame | None
+Observed: TypeAlias = Mapping[Any, Any] | pd.DataFrame | None
 
 
 def _readable(world: World, names: Sequence[Any]) -> list[str]:
@@ -120,7 +119,8 @@ def mediation(
     members = {name for pool in pools for name in pool}
     for name in sorted((mediators - members) | (members & {target, *by_names(do)})):
         raise SymscmError(
-            f"{name} cannot mediate: it is an input, an output, or in the pool of the target or of do. Choose a species between them."
+            f"{name} cannot mediate: it is an input, an output, or in the pool of the target or "
+            "of do. Choose a species between them."
         )
     copied = [equations.changing.index(name) for name in sorted(members)]
     row = [*equations.species, *equations.outputs].index(target)
@@ -181,7 +181,8 @@ def rank(
         }
     # Every candidate meets the same random numbers, so chance does not reorder them.
     options["seed"] = random_generator(options.get("seed")).integers(2**62)
-    rows, progress = {}, Progress("Ranking")
+    rows: dict[str, dict[str, Any]] = {}
+    progress = Progress("Ranking")
     for label, do in candidates.items():
         progress.show(len(rows) / len(candidates))
         try:
@@ -206,7 +207,8 @@ def rank(
     progress.close()
     if not any("score" in row for row in rows.values()):
         raise SymscmError(
-            f"No candidate can be ranked. {next(iter(rows.values()), {'note': 'Give some.'})['note']}"
+            "No candidate can be ranked. "
+            f"{next(iter(rows.values()), {'note': 'Give some.'})['note']}"
         )
     table = pd.DataFrame.from_dict(rows, "index").sort_values(
         "score", ascending=False, kind="stable"

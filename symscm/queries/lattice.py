@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.sparse import csgraph
 
 from symscm.runtime.kinetics import Kinetics
 
@@ -15,7 +14,7 @@ class Lattice:
         self.start, self.typical, self.whole = kinetics.start, typical, whole
         self.held = np.flatnonzero(kinetics.free == 0)
         change = kinetics.parts.drift.matrix.tocsr()
-        groups = csgraph.connected_components(abs(change) @ abs(change).T)[1]
+        groups = kinetics.parts.pool_of
         self.pools = []
         for group in np.unique(groups[kinetics.free > 0]):
             members = np.flatnonzero((groups == group) & (kinetics.free > 0))

@@ -137,7 +137,7 @@ def path_draws(
             moved_later = (
                 schedule.start or world.equations.events
             )  # then the totals may have changed
-            amounts[np.ix_(changing, adjusted)] = (
+            amounts[np.ix_(np.array(changing), adjusted)] = (
                 np.rint(block).clip(0) if moved_later else world.lattice.nearest(block, random)
             )
     return result, support

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from symscm.queries.display import Displayed
 from symscm.runtime.errors import SymscmError, listing, unknown_name
 
 
@@ -24,7 +24,7 @@ def interval(draws: np.ndarray, level: float) -> np.ndarray:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Counterfactual:
+class Counterfactual(Displayed):
     """Paired draws of both worlds, each a Dataset by (case, draw). The tuples run over the cases."""
 
     samples: xr.Dataset
@@ -68,8 +68,7 @@ class Counterfactual:
         """The same for the mean over the cases: the average effect in these cells."""
         rows = {
             name: self._statistics(
-                *(np.nanmean(world[name].to_numpy(), 0) for world in (self.samples, self.factual)),
-                level,
+                np.nanmean(self.samples[name], 0), np.nanmean(self.factual[name], 0), level
             )
             for name in self.samples
         }
@@ -116,27 +115,17 @@ class Counterfactual:
         notes = [f"do({self._intervention}) by {self.method}, because {self.reason}."]
         blamed = Counter(name for suspects in self.at_odds for name in suspects)
         if blamed and len(self.at_odds) == 1:
-            notes.append(
-                f"At odds with the observation: {listing(f'{name} (rate x{factor:.2g})' for name, factor in self.at_odds[0].items())}."
-            )
+            factors = (f"{name} (rate x{factor:.2g})" for name, factor in self.at_odds[0].items())
+            notes.append(f"At odds with the observation: {listing(factors)}.")
         elif blamed:
-            notes.append(
-                f"At odds with some cells: {listing(f'{name} ({count})' for name, count in blamed.most_common())}."
-            )
+            counts = (f"{name} ({count})" for name, count in blamed.most_common())
+            notes.append(f"At odds with some cells: {listing(counts)}.")
         if (self.effective_size < list(self.samples.sizes.values())[1]).any():
             notes.append(
                 f"The smallest effective sample size is {np.nanmin(self.effective_size):.0f}."
             )
         return notes
 
-    def _table(self) -> pd.DataFrame:
-        return self.summary() if len(self.methods) == 1 else self.average()
-
-    def __repr__(self) -> str:
-        heading = [] if len(self.methods) == 1 else [f"The average over {len(self.methods)} cells:"]
-        return "\n".join(
-            [*self.notes, *heading, self._table().to_string(float_format="{:.5g}".format)]
-        )
-
-    def _repr_html_(self) -> str:
-        return f"<p>{html.escape(' '.join(self.notes))}</p>{self._table().to_html(float_format='{:.5g}'.format)}"
+    def parts(self) -> Sequence[str | pd.DataFrame]:
+        heading = [f"The average over {len(self.methods)} cells:"] if len(self.methods) > 1 else []
+        return [*self.notes, *heading, self.average()]

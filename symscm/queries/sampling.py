@@ -47,7 +47,7 @@ def sample(
     for note in world.notes if world.settles else ():
         warn(note)
     if method == "paths":
-        limit = {"max_events": event_limit([world])} if automatic else {}
+        limit: dict[str, Any] = {"max_events": event_limit([world])} if automatic else {}
         try:
             paths = simulate(
                 network, world.burn_in, draws, random, world.do, executor=executor, **limit

@@ -68,7 +68,8 @@ def simulate(
         chosen = _chosen(equations, equations.species if species is None else species)
         if method != "ssa" or start or not equations.outputs.keys().isdisjoint(chosen):
             raise SymscmError(
-                "A summary is of species, with method='ssa' and start=0. Summarise the paths yourself otherwise."
+                "A summary is of species, with method='ssa' and start=0. "
+                "Summarise the paths yourself otherwise."
             )
         moments = np.stack(simulator.summarise(times, runs, seed, do, species=chosen, **options))
         variables = dict(zip(chosen, np.moveaxis(moments, -1, 0), strict=True))

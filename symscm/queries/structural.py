@@ -16,7 +16,7 @@ from symscm.runtime.observations import Observations
 from symscm.runtime.resources import Progress, allocate
 from symscm.runtime.steady import NegativeAmountError
 
-BATCH = 200_000  # draws at a time, over all cells
+BATCH = 50_000  # draws at a time, over all cells: their arrays stay in the cache
 
 
 def scm_for(world: World) -> tuple[ModuleType, dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import html
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from scipy import stats
 from symscm.network import Network
 from symscm.queries.compiling import derive
 from symscm.queries.counterfactuals import counterfactual
+from symscm.queries.display import Displayed
 from symscm.queries.paths import EVENT_BUDGET, Schedule, cost_of_run, twin_snapshots
 from symscm.queries.sampling import sample
 from symscm.queries.scoring import coverage, crps
@@ -27,7 +28,7 @@ MEAN_TOLERANCE, SPREAD_TOLERANCE, CORRELATION_TOLERANCE = 0.2, 0.1, 0.1
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Validation:
+class Validation(Displayed):
     """The paper's SCM and each counterfactual method, against the Markov process."""
 
     do: dict[str, Any]
@@ -48,32 +49,14 @@ class Validation:
         )
         return {
             "Verdicts on the paper's SCM": self.verdicts.to_frame(),
-            "Equilibrium laws": self.laws,
-            f"Laws under do({under})": self.intervened,
-            "Effects": self.effects,
-            "90% counterfactual intervals, against coupled runs": self.coverage,
+            "Equilibrium laws": self.laws.round(3),
+            f"Laws under do({under})": self.intervened.round(3),
+            "Effects": self.effects.round(3),
+            "90% counterfactual intervals, against coupled runs": self.coverage.round(3),
         }
 
-    def __repr__(self) -> str:
-        (title, _), *tables = self.tables.items()
-        verdicts = "\n".join(
-            [title, *(f"  {name}: {verdict}" for name, verdict in self.verdicts.items())]
-        )
-        return "\n\n".join(
-            [
-                verdicts,
-                *(f"{t}\n{table.to_string(float_format='{:.3f}'.format)}" for t, table in tables),
-                *self.notes,
-            ]
-        )
-
-    def _repr_html_(self) -> str:
-        with pd.option_context("display.max_colwidth", None):
-            parts = [
-                f"<h4>{html.escape(t)}</h4>{table.to_html(float_format='{:.3f}'.format)}"
-                for t, table in self.tables.items()
-            ]
-        return "".join([*parts, *(f"<p>{html.escape(note)}</p>" for note in self.notes)])
+    def parts(self) -> Sequence[str | pd.DataFrame]:
+        return [*(part for titled in self.tables.items() for part in titled), *self.notes]
 
 
 def validate(
@@ -91,7 +74,8 @@ def validate(
     affordable = 10 * EVENT_BUDGET / cost_of_run([factual, other])
     if runs is None and affordable < 100:
         raise SymscmError(
-            f"One run of {network.name} takes about {factual.events_until(factual.burn_in):.0e} events to "
+            f"One run of {network.name} takes about {factual.events_until(factual.burn_in):.0e} "
+            "events to "
             "settle. Lower molecules_per_unit, or give runs= and wait."
         )
     runs = int(min(2000, affordable)) if runs is None else runs

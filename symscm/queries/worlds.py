@@ -134,11 +134,13 @@ class World:
     def notes(self) -> tuple[str, ...]:
         if self.steady.relaxation == 0:
             return (
-                "Where the network comes to rest depends on the path taken; this is the end of the deterministic path.",
+                "Where the network comes to rest depends on the path taken; "
+                "this is the end of the deterministic path.",
             )
         if self._too_large_to_search:
             return (
-                "The network is too large to search for other stable states; this is the one that its initial state leads to.",
+                "The network is too large to search for other stable states; "
+                "this is the one that its initial state leads to.",
             )
         if not self.other_states:
             return ()
@@ -173,8 +175,10 @@ class World:
         whole = self.lattice.nearest(states.T[:, None].copy())[:, 0].T
         for at in np.flatnonzero((self.kinetics.rates(whole) < 0).any(0)):
             return (
-                f"The rate of reaction {self.kinetics.parts.reactions[at].name} can be negative, so "
-                "its noise is understated. Mark it reversible, or write each direction as a reaction."
+                f"The rate of reaction {self.kinetics.parts.reactions[at].name} can be negative, "
+                "so "
+                "its noise is understated. Mark it reversible, or write each direction as a "
+                "reaction."
             )
         return ""
 
@@ -238,7 +242,7 @@ def reached(factual: World, other: World) -> set[str]:
     found = {name for name in equations.values if first.values[name] != second.values[name]}
     found |= (first.held ^ second.held) | (first.pushed ^ second.pushed)
     pinned = (first.held & second.held) - found
-    onward = defaultdict(set)
+    onward: dict[str, set[str]] = defaultdict(set)
     for reaction in equations.reactions:
         for name in (*equations.reads(reaction.rate), *reaction.needs):
             onward[name].update(reaction.change)

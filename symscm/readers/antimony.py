@@ -46,7 +46,8 @@ def antimony_to_sbml(text: str, folder: Path) -> str:
         others = [m for m in antimony.getModuleNames() if m != main and antimony.getNumReactions(m)]
         if others and "<comp:submodel" not in antimony.getCompSBMLString(main):
             raise SymscmError(
-                f"Statements outside model {others[0]} would replace it. Move them before its 'end'."
+                f"Statements outside model {others[0]} would replace it. "
+                "Move them before its 'end'."
                 if main == "__main"
                 else f"Model {others[0]} is not used by model {main}. Keep one model in a file."
             )
@@ -74,7 +75,8 @@ def _check_text(code: str) -> None:
             )
     if code.count("=>") + code.count("->") > MAX_ANTIMONY_REACTIONS:
         raise SymscmError(
-            f"Antimony files are limited to {MAX_ANTIMONY_REACTIONS:,} reactions. Use SBML or Python."
+            f"Antimony files are limited to {MAX_ANTIMONY_REACTIONS:,} reactions. "
+            "Use SBML or Python."
         )
     if _chains_of_definitions(code) > MAX_DEFINITION_CHAINS:
         raise SymscmError(

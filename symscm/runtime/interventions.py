@@ -92,7 +92,9 @@ def resolve(
     equations: Equations, do: Do | None, state: Mapping[str, Array] | None = None
 ) -> Setting:
     """Apply ``do``, which has no Target left, to the initial state or to a later ``state``."""
-    given, held, supplied, factors = {}, {}, {}, {}
+    given, factors = {}, {}
+    held: dict[str, Array] = {}
+    supplied: dict[str, Array] = {}
     species, inputs = set(equations.species), set(equations.inputs)
     for name, action in by_names(do).items():
         form = form_of(action)
@@ -157,10 +159,11 @@ def _hold(
     equations: Equations, values: dict[str, Array], held: dict[str, Array], supplied: set[str]
 ) -> Setting:
     frozen, pushed = {*held, *supplied}, set()
-    for total in equations.conserved:
-        for name in held.keys() & total.keys() if supplied.isdisjoint(total) else ():
+    for weights in equations.conserved:
+        for name in held.keys() & weights.keys() if supplied.isdisjoint(weights) else ():
             raise SymscmError(
-                f"{name} is conserved with {listing(s for s in total if s != name)}, so holding it "
+                f"{name} is conserved with {listing(s for s in weights if s != name)}, so holding "
+                "it "
                 "has no single meaning. Use Target(x, via=rate) to reach x by changing a rate, "
                 "Initial(x) to start from x, or Reservoir(x) to supply it from outside."
             )
@@ -211,7 +214,8 @@ def in_counts(equations: Equations, setting: Setting) -> Setting:
         if wrong.any():
             raise SymscmError(
                 f"{name} starts at {plain(amount)[plain(wrong)].flat[0]:g} molecules, which cannot "
-                f"be counted one by one. Give a whole number, or {scale_advice(equations, setting)}."
+                "be counted one by one. Give a whole number, or "
+                f"{scale_advice(equations, setting)}."
             )
     return replace(setting, values=setting.values | counts)
 

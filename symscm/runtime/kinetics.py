@@ -65,11 +65,17 @@ class Scatter:
         return flat.reshape(*batch, *self.shape)
 
 
+def pools_of(change: sparse.sparray) -> np.ndarray:
+    """A number for each species, shared by those that reactions join."""
+    return csgraph.connected_components(abs(change) @ abs(change).T)[1]
+
+
 class Stoichiometry:
     """What a set of species and the reactions that change them look like, whatever the numbers."""
 
     def __init__(self, equations: Equations, species: tuple[str, ...]) -> None:
         self.species = species
+        self.bases: dict[tuple, tuple[np.ndarray, np.ndarray]] = {}
         row = {name: at for at, name in enumerate(species)}
         self.reactions = [r for r in equations.reactions if not row.keys().isdisjoint(r.change)]
         column = {reaction.name: at for at, reaction in enumerate(self.reactions)}
@@ -88,6 +94,7 @@ class Stoichiometry:
         self.slope_by = np.array([row[name] for _, name in slopes], dtype=int)
         size, count = len(species), len(steps)
         self.drift = Scatter(((i, j, n) for j in range(count) for i, n in steps[j]), [size], count)
+        self.pool_of = pools_of(self.drift.matrix)
         pairs = enumerate(zip(self.slope_of, self.slope_by, strict=True))
         terms = ((i * size + by, at, n) for at, (of, by) in pairs for i, n in steps[of])
         self.jacobian = Scatter(terms, [size, size], len(slopes))
@@ -198,8 +205,18 @@ class Kinetics:
 
         Species that come early in ``order`` are preferred.
         """
+        order = order[np.argsort(self.parts.pool_of[order], kind="stable")]
+        key = (reactions.tobytes(), order.tobytes(), self.free.tobytes(), *self.pushed)
+        known = self.parts.bases  # searches and fits ask for the same few again and again
+        if (found := known.get(key)) is None:
+            if len(known) * len(self.species) ** 2 > 1e6:
+                known.clear()
+            found = known[key] = self._basis(reactions, order)
+        return found
+
+    def _basis(self, reactions: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         change = self.parts.drift.matrix[:, np.flatnonzero(reactions)]
-        groups = csgraph.connected_components(abs(change) @ abs(change).T)[1]
+        groups = pools_of(change)
         change = change.tocsr()
         independent, columns = [], []
         for group in np.unique(groups[np.diff(change.indptr) > 0]):

@@ -69,7 +69,10 @@ def read_observations(
             raise SymscmError(
                 f"The noise of {name} is {spread}. Give a standard deviation, 0 or more."
             )
-    values = {name: np.resize(column, cells) for name, column in values.items()}
+    values = {
+        name: column if len(column) == cells else np.repeat(column, cells)
+        for name, column in values.items()
+    }
     return Observations(cells, values, {name: float(spreads.get(name, 0)) for name in values})
 
 
@@ -79,40 +82,44 @@ def completed(equations: Equations, setting: Setting, seen: Observations) -> Obs
     def start(name: str) -> np.ndarray:
         return plain(setting.values[name]).reshape(-1)
 
-    exact = {name: seen.exact(name).copy() for name in equations.species}
     fixed = {*equations.inputs, *setting.held}
+    exact = {
+        s: values for s, values in seen.values.items() if s in setting.values and not seen.noise[s]
+    }
     for name, values in exact.items():
         _refuse(values < 0, f"{name} is negative")
         if name in fixed:
             differs = abs(values - start(name)) > 1e-9 * start(name)
             _refuse(
-                differs, f"{name} is held at {start(name)[0]:g}; set another amount with given="
+                differs, f"{name} is held at {start(name)[0]:g}, unless given= sets it otherwise"
             )
-    totals = [total for total in equations.totals if setting.supplied.isdisjoint(total)]
-    implied = True
-    while implied:
-        implied = False
-        for total in (total for total in totals if not seen.values.keys().isdisjoint(total)):
-            amount = sum(weight * start(name) for name, weight in total.items())
-            slack = 1e-7 * sum(abs(weight) * start(name) for name, weight in total.items())
-            known = {s: start(s) + np.zeros(seen.cells) if s in fixed else exact[s] for s in total}
-            rest = amount - sum(weight * np.nan_to_num(known[s]) for s, weight in total.items())
-            missing = np.sum([np.isnan(values) for values in known.values()], axis=0)
-            wrong = (missing == 0) & (abs(rest) > slack) | (min(total.values()) > 0) & (
-                rest < -slack
-            )
-            _refuse(wrong, f"{listing(total)} have a conserved total of {np.ravel(amount)[0]:g}")
-            for name, weight in total.items():
-                follows = (missing == 1) & np.isnan(known[name])
-                if follows.any() and not seen.noise.get(name):
-                    _refuse(follows & (rest / weight < -slack), f"it would leave {name} negative")
-                    exact[name][follows] = np.maximum(rest / weight, 0)[follows]
-                    implied = True
-    added = {s: v for s, v in exact.items() if not np.isnan(v).all()}
-    return Observations(seen.cells, seen.values | added, dict.fromkeys(added, 0.0) | seen.noise)
+    for total in equations.totals:
+        if exact.keys().isdisjoint(total) or not setting.supplied.isdisjoint(total):
+            continue
+        amount = sum(weight * start(name) for name, weight in total.items())
+        slack = 1e-7 * sum(abs(weight) * start(name) for name, weight in total.items())
+        known = {s: start(s) if s in fixed else exact.get(s, np.nan) for s in total}
+        gaps = {name: np.isnan(values) for name, values in known.items()}
+        rest = amount - sum(
+            weight * (np.where(gaps[s], 0, known[s]) if gaps[s].any() else known[s])
+            for s, weight in total.items()
+        )
+        cause = f"{listing(total)} have a conserved total of {np.ravel(amount)[0]:g}"
+        if min(total.values()) > 0:
+            _refuse(rest < -slack, cause)
+            if list(total)[-1] not in exact and list(total)[-1] not in fixed:
+                continue  # the last species of a total is computed from the others in any case
+        missing = sum(gap.astype(int) for gap in gaps.values())
+        _refuse((missing == 0) & (abs(rest) > slack), cause)
+        for name, weight in total.items():
+            follows = (missing == 1) & gaps[name]
+            if follows.any() and not seen.noise.get(name):
+                _refuse(follows & (rest / weight < -slack), cause)
+                exact[name] = np.where(follows, np.maximum(rest / weight, 0), known[name])
+    return Observations(seen.cells, seen.values | exact, dict.fromkeys(exact, 0.0) | seen.noise)
 
 
-def _refuse(cells: np.ndarray, cause: str) -> None:
+def _refuse(cells: Any, cause: str) -> None:
     if cells.any():
         raise impossible(cells, cause)
 

@@ -21,7 +21,8 @@ def whole_kinetics(equations: Equations, setting: Setting) -> Kinetics:
     ]
     if timed:
         raise NoEquilibriumError(
-            f"No equilibrium is derived where events or time change the model, as in {listing(timed, 5)}. {TRY_A_TIME}"
+            "No equilibrium is derived where events or time change the model, as in "
+            f"{listing(timed, 5)}. {TRY_A_TIME}"
         )
     for name, value in setting.values.items():
         if value.shape:

@@ -96,7 +96,7 @@ def settle(kinetics: Kinetics, start: np.ndarray | None = None, tolerance: float
             if change.max() < 0.05:
                 root, converged = newton(kinetics, amounts, live, peaks + floor)
                 if not converged and change.max() <= min(1e-9, earlier.max()) and len(ends) > 8:
-                    root, converged = np.where(amounts > 1e-8 * peaks, amounts, 0), True
+                    root, converged = np.where(amounts > 1e-8 * peaks, amounts, 0), np.array(True)
                 away = (abs(np.array(ends[:-1]) - root) > 1e-3 * (peaks + floor)).any(-1)
                 arrival = end_times[np.flatnonzero(away).max(initial=-1) + 1]
                 steady = converged and _accept(

@@ -47,7 +47,10 @@ def derive_jointly(pools: Sequence[Pool], context: Context) -> Mechanism:
         for species, formula in (root or {}).items()
     )
     if root:
-        limit = "They rest at this root. scm.py finds it numerically, since an intervention may change the equations."
+        limit = (
+            "They rest at this root. scm.py finds it numerically, since an intervention may "
+            "change the equations."
+        )
     else:
         limit = (
             "They rest where every right side is zero. That root has no short closed form, so the "
@@ -85,7 +88,8 @@ def derive_jointly(pools: Sequence[Pool], context: Context) -> Mechanism:
         ),
         Step(
             "Structural assignment",
-            "L is the lower triangular factor of C, and N is standard normal noise. An intervention "
+            "L is the lower triangular factor of C, and N is standard normal noise. "
+            "An intervention "
             "cuts an equation, and the others are solved again with the same noise.",
             (Line(amounts, Mixed(centre)),),
         ),

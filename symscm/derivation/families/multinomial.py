@@ -25,6 +25,7 @@ def derive(pool: Pool, context: Context) -> Mechanism | None:
     solved = (
         "The solution is exp(Qt) times the initial state, where Q is the matrix of these equations."
     )
+    lines: tuple[Line, ...]
     if weights is None:
         thetas, lines, named = {s: Root(s) / total for s in states}, (), {}
         solved += " Its limit is too long to write out, so scm.py solves Q theta = 0 numerically."

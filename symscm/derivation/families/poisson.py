@@ -37,7 +37,10 @@ def derive(pool: Pool, context: Context) -> Mechanism | None:
             s: weights[at] / weights[-1] if weights else Root(s) for at, s in enumerate(states)
         }
         shown = []
-        text = "The equations are linear and every molecule leaves in the end, so the limit is their root."
+        text = (
+            "The equations are linear and every molecule leaves in the end, so the limit is their "
+            "root."
+        )
         if weights is None:
             text += " It is too long to write out, so scm.py solves for it numerically."
     limits = [Line(Root(state), mean) for state, mean in means.items() if mean != Root(state)]

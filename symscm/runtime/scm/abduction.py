@@ -147,6 +147,8 @@ class _Sampler:
         self.noise: Amounts = {}
         self.log_weight = torch.zeros(seen.cells, 1, dtype=torch.float64)
         self.ruled_out: dict[str, np.ndarray] = {}
+        self.values = {name: torch.from_numpy(v)[:, None] for name, v in seen.values.items()}
+        self.missing = {name: v.isnan() for name, v in self.values.items() if v.sum().isnan()}
         self.amounts = unfold(setting, self._draw)
         for name in seen.values:
             if seen.noise[name] or name not in self.noise:
@@ -158,9 +160,11 @@ class _Sampler:
         return torch.from_numpy(self.random.standard_normal(self.shape))
 
     def _weigh(self, name: str, log_likelihood: Tensor) -> None:
-        missing = tensor(self.seen.values[name])[:, None].isnan()
-        log_likelihood = torch.where(missing, 0.0, log_likelihood.detach())
-        self.ruled_out[name] = plain(log_likelihood.isneginf().all(-1))
+        log_likelihood = log_likelihood.detach()
+        if name in self.missing:
+            log_likelihood = torch.where(self.missing[name], 0.0, log_likelihood)
+        if log_likelihood.min() == -math.inf:
+            self.ruled_out[name] = plain(log_likelihood.isneginf().all(-1))
         self.log_weight = self.log_weight + log_likelihood
 
     def _draw(self, name: str, law: Normal) -> Tensor:
@@ -168,8 +172,11 @@ class _Sampler:
         if name not in self.seen.values:
             self.noise[name] = self._prior(name)
             return law.assign(self.noise[name])
-        value, error = tensor(self.seen.values[name])[:, None], self.seen.noise[name]
-        missing, value = value.isnan(), value.nan_to_num()
+        value, error, complete = self.values[name], self.seen.noise[name], name not in self.missing
+        missing, value = (
+            self.missing.get(name, torch.tensor(False)),
+            value if complete else value.nan_to_num(),
+        )
         if error:
             self.noise[name] = (
                 self._prior(name) if self.fitted else self._towards(name, law, value, missing)
@@ -179,7 +186,7 @@ class _Sampler:
             raise impossible(
                 plain(value[:, 0] % 1 > 0), f"{name} is a count, and this is no whole number"
             )
-        unused = not missing.any() and (isinstance(law, Count) or law.variance.all())
+        unused = complete and (isinstance(law, Count) or law.variance.min() > 0)
         prior = (
             tensor(0).expand(self.shape if isinstance(law, Count) else ())
             if unused
@@ -187,7 +194,7 @@ class _Sampler:
         )
         self.noise[name], log_likelihood = law.abduct(value, prior, self.random)
         self._weigh(name, log_likelihood)
-        if not missing.any():
+        if complete:
             return value
         self.noise[name] = torch.where(missing, prior, self.noise[name])
         return torch.where(missing, law.assign(prior), value)
@@ -205,13 +212,14 @@ class _Sampler:
 
     def _fit_of(self, name: str) -> Tensor:
         """The log-likelihood of a noisy reading, or of a reading of something without noise."""
-        value, error = tensor(self.seen.values[name])[:, None], self.seen.noise[name]
+        value, error = self.values[name], self.seen.noise[name]
         gap = (self.amounts[name] - value).abs()
         if error:
             return -((gap / error) ** 2) / 2
         # An output has its own unit, so its window is a twentieth of its spread.
-        window = self.amounts[name].expand(self.shape).std(-1, correction=0)[:, None] / 20
-        window = window if name in EQUATIONS.outputs else RELAXATION
+        window: Any = RELAXATION
+        if name in EQUATIONS.outputs:
+            window = self.amounts[name].expand(self.shape).std(-1, correction=0)[:, None] / 20
         return torch.where(gap <= window + 1e-7 * value.abs(), 0.0, -torch.inf)
 
     def effective_size(self) -> Tensor:

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from symscm.runtime.arrays import floats, stack
 from symscm.runtime.errors import NoEquilibriumError, SymscmError, listing
-from symscm.runtime.scm.sites import BinomialCount, PoissonCount, Scene
+from symscm.runtime.scm.counts import BinomialCount, PoissonCount
+from symscm.runtime.scm.sites import Scene
 
 Moves = Mapping[tuple[str | None, str | None], Tensor]  # rates by (from, to); None is outside
 
@@ -24,11 +25,14 @@ class Binomial:
 
     def unfold(self, scene: Scene) -> dict[str, Tensor]:
         active, *inactive = scene.species
-        still = self.theta.isnan()  # 0/0: nothing fires, so the pool stays as it started
-        scene.check(still | (self.theta >= 0) & (self.theta <= 1 + 1e-12) & (self.total >= 0))
-        total, theta = self.total, self.theta.clamp(max=1)
-        if still.any():
-            total, theta = torch.where(still, scene.start[active], total), theta.nan_to_num(1)
+        total, theta = self.total, self.theta
+        if not (theta.min() >= 0 and theta.max() <= 1 and total.min() >= 0):
+            still = theta.isnan()  # 0/0: nothing fires, so the pool stays as it started
+            scene.check(still | (theta >= 0) & (theta <= 1 + 1e-12) & (total >= 0))
+            total, theta = (
+                torch.where(still, scene.start[active], total),
+                theta.nan_to_num(1).clamp(max=1),
+            )
         count = scene.draw(active, BinomialCount(total, theta))
         return {active: count} | dict.fromkeys(inactive, self.total - count)
 

@@ -130,7 +130,8 @@ def replay(
     """Twins as ``twins`` gives them, exactly conditioned on every event of the factual world."""
     if EQUATIONS.events:
         raise SymscmError(
-            f"A recorded path cannot be replayed with events ({listing(e.name for e in EQUATIONS.events)}). "
+            "A recorded path cannot be replayed with events "
+            f"({listing(e.name for e in EQUATIONS.events)}). "
             "Condition on a snapshot instead."
         )
     when, which = np.array(path.times, np.float64), np.array(path.reactions, np.int64)

@@ -125,7 +125,8 @@ def _fault(column: np.ndarray, status: int, job: Job) -> SymscmError:
         for name in (name for name in EQUATIONS.changing if name in SET_BY_EVENTS):
             if world[name] < 0 or world[name] % 1:
                 return SymscmError(
-                    f"At time {now:.6g} an event sets {name} to {world[name]:g}, which is no count. "
+                    f"At time {now:.6g} an event sets {name} to {world[name]:g}, which is no "
+                    "count. "
                     "Round it with floor()."
                 )
     rate, reaction, world = max(rates, key=lambda entry: entry[0] if entry[0] >= 0 else math.inf)

@@ -45,7 +45,7 @@ def lane_step(column: Column, worlds: int, listing: bool) -> float:
         if not rate.never_negative:
             sound = (rate >= 0) & sound
     if worlds == 1:
-        edges = list(itertools.accumulate(rates[0] or [0.0]))
+        edges = list(itertools.accumulate(rates[0] or [as_traced(0.0)]))
         place = tick(column, worlds, edges[-1], sound, busy)
         picks = [functools.partial(_pick_below, [place < edge for edge in edges])]
     else:

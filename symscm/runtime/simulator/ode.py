@@ -32,13 +32,13 @@ def integrate(
     done = stalls = 0
     while True:
         _apply_events(equations, state)
-        reached = np.searchsorted(times, state[CLOCK], side="right")
+        reached = int(np.searchsorted(times, state[CLOCK], side="right"))
         path[done:reached] = [state[name] for name in names]
         if reached == len(times):
             return path
         end = min(float(next_alarm(equations, state)), times[-1])
         if end - state[CLOCK] <= 1e-14 * end + 1e-290 or not equations.changing:
-            done = np.searchsorted(times, end)
+            done = int(np.searchsorted(times, end))
             path[reached:done] = [state[name] for name in names]
             state[CLOCK] = np.float64(end)
         else:
@@ -50,7 +50,8 @@ def integrate(
             stalls = stalls + 1 if state[CLOCK] - began < 1e-5 * began else 0
             if stalls > 20:
                 raise SymscmError(
-                    f"The rate equations stall at time {began:.6g}, where a rate or an event switches "
+                    f"The rate equations stall at time {began:.6g}, where a rate or an event "
+                    "switches "
                     "back and forth. Smooth the switch, or use method='ssa'."
                 )
 

@@ -46,7 +46,7 @@ def replayer() -> Any:
         times: np.ndarray,
         rows: np.ndarray,
         path: np.ndarray,
-    ) -> tuple[int, int]:
+    ) -> tuple[int, Any]:
         """Keep each event with probability min(1, a'/a), and add events at the rate a' - a."""
         seed_stream(column, words, 0, 1, key, run)
         following, point, fired = 0, 0, -1

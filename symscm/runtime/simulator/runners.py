@@ -79,7 +79,8 @@ class Runner:
         for name, value in setting.values.items() if do else ():
             if value.shape not in ((), (1,), (self.runs,)):
                 raise SymscmError(
-                    f"do gives {name} {value.size} values for {self.runs} runs. Give one, or one for each run."
+                    f"do gives {name} {value.size} values for {self.runs} runs. "
+                    "Give one, or one for each run."
                 )
         return in_counts(EQUATIONS, setting) if self.exact else setting
 
@@ -177,12 +178,14 @@ class ReplayRunner(Runner):
             status, at = replayer()(*state, job.key, run, when, which, times, job.rows, paths[run])
             if status == IMPOSSIBLE_EVENT:
                 raise SymscmError(
-                    f"The path fires {EQUATIONS.reactions[which[at]].name} at time {when[at]:g}, when "
+                    f"The path fires {EQUATIONS.reactions[which[at]].name} at time {when[at]:g}, "
+                    "when "
                     "its rate is 0. Check that it is complete and starts from the initial state."
                 )
             if status:
                 raise SymscmError(
-                    f"The rate of {EQUATIONS.reactions[at].name} is negative or not finite. Correct it."
+                    f"The rate of {EQUATIONS.reactions[at].name} is negative or not finite. "
+                    "Correct it."
                 )
             progress.show(run / self.runs)
         progress.close()
@@ -192,13 +195,15 @@ class ReplayRunner(Runner):
 def _check_simulable() -> None:
     if EQUATIONS.time_varying:
         raise SymscmError(
-            f"{listing(EQUATIONS.time_varying)} depends on time other than by switching at set times, "
+            f"{listing(EQUATIONS.time_varying)} depends on time other than by switching at set "
+            "times, "
             "which is not simulated exactly. Use method='ode', or a piecewise constant rate."
         )
     for reaction in EQUATIONS.reactions:
         for name, step in reaction.change.items():
             if step % 1:
                 raise SymscmError(
-                    f"Reaction {reaction.name} changes {name} by {step:g}, which is no whole number "
+                    f"Reaction {reaction.name} changes {name} by {step:g}, which is no whole "
+                    "number "
                     "of molecules. Use method='ode', or rescale the reaction."
                 )

@@ -67,7 +67,8 @@ def _law(form: Any, inputs: list[Any]) -> Any:
 @functools.cache
 def forms_and_tables() -> tuple[list[Any], Tables]:
     forms: dict[Any, int] = {}
-    laws, literals, readers = [], [], {}
+    laws, literals = [], []
+    readers: dict[int, set[int]] = {}
     world = World(Column())
     for at, reaction in enumerate(EQUATIONS.reactions):
         rows: list[int] = []

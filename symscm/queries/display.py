@@ -1,0 +1,34 @@
+"""Results that show themselves, in a terminal and in Jupyter."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Sequence
+
+import pandas as pd
+
+NUMBER = "{:.5g}".format
+
+
+def table_html(table: pd.DataFrame) -> str:
+    with pd.option_context("display.max_colwidth", None):
+        return str(table.to_html(float_format=NUMBER, na_rep="", border=0))
+
+
+class Displayed:
+    """A result that consists of sentences and tables."""
+
+    def parts(self) -> Sequence[str | pd.DataFrame]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            part if isinstance(part, str) else part.to_string(float_format=NUMBER, na_rep="") + "\n"
+            for part in self.parts()
+        ).rstrip()
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            f"<p>{html.escape(part)}</p>" if isinstance(part, str) else table_html(part)
+            for part in self.parts()
+        )
