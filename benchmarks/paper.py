@@ -80,7 +80,7 @@ class Study:
         }
 
     def misspecified(self, axes):
-        """Each repetition: one true cell, a wrong rate, and how far each median effect is from the true one."""
+        """Each repetition has one true cell and one wrong rate. The error is the median effect's."""
         rate, low, high = PERTURBATIONS[self.network.name]
         random, cells, rows = np.random.default_rng(0), self.final(2).reset_index(drop=True), []
         for repetition in range(REPETITIONS):

@@ -1,7 +1,6 @@
 """Seconds for each command and library call, cold and warm, on three sizes of network."""
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -72,7 +71,7 @@ def repeated_call(name):
     CALLS[name](network)
     began = time.perf_counter()
     CALLS[name](network)
-    print(json.dumps(time.perf_counter() - began))
+    print(f"{time.perf_counter() - began:.3f}")
 
 
 def measure(size, names, scratch):
@@ -85,11 +84,8 @@ def measure(size, names, scratch):
     for name in names:
         command = ["-m", "symscm", name, "model.xml", *COMMANDS[name].split()]
         cold, cached = (process(command, folder, folder / name)[0] for _ in range(2))
-        again = (
-            "*"
-            if "*" in cached
-            else f"{json.loads(process(['-m', 'benchmarks.timings', '--call', name], folder, folder / name)[1]):.3f}"
-        )
+        call = ["-m", "benchmarks.timings", "--call", name]
+        again = "*" if "*" in cached else process(call, folder, folder / name)[1].strip()
         print(size, name, cold, cached, again, file=sys.stderr)
         yield name, f"{cold} / {cached} / {again}"
 

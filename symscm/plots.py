@@ -147,7 +147,9 @@ def plot_graph(graph: networkx.DiGraph, axes: Any = None) -> Figure:
             -1: ("|-|,widthA=0,widthB=0.4", "firebrick"),
             0: ("-|>", "darkgrey"),
         }[sign]
-        bend = 0 if places[source][1] - places[target][1] == 1 else 0.35
+        (x, y), (to_x, to_y) = places[source], places[target]
+        # A long edge bows outwards, around the nodes between its ends.
+        bend = 0 if y - to_y == 1 else 0.45 * np.sign(y - to_y) * (-1 if x + to_x >= 0 else 1)
         arrow = {
             "arrowstyle": head,
             "color": colour,
@@ -159,6 +161,7 @@ def plot_graph(graph: networkx.DiGraph, axes: Any = None) -> Figure:
             "",
             places[target],
             places[source],
+            zorder=1,
             arrowprops=arrow | {"connectionstyle": f"arc3,rad={bend}"},
         )
     axes.set(xlim=(-widest / 2 - 0.4, widest / 2 + 0.4), ylim=(0.6 - len(layers), 0.4))

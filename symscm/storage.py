@@ -10,7 +10,6 @@ import os
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import platformdirs
@@ -59,26 +58,19 @@ def _build_hash() -> str:
     return digest.hexdigest()[:16]
 
 
-def write_whole(contents: Mapping[Path, bytes]) -> None:
-    """Write every file beside its place first, so that a failure leaves the old ones as they were."""
-    with contextlib.ExitStack() as cleanup:
-        staged = {
-            path: cleanup.enter_context(_staged(path, data)) for path, data in contents.items()
-        }
-        for path, draft in staged.items():
-            draft.replace(path)
-
-
-@contextlib.contextmanager
-def _staged(path: Path, data: bytes) -> Iterator[Path]:
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+def write_whole(path: Path, data: bytes) -> None:
+    """Write beside the file first, so that a failure leaves the old one as it was."""
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
-        draft.write_bytes(data)
-        yield draft
+        if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
+            path.write_bytes(data)
+        else:
+            draft.write_bytes(data)
+            draft.replace(target)
     except OSError as error:
         raise SymscmError(
-            f"Cannot write {path}: {error.strerror}. Check the folder, its permissions and its "
-            "space."
+            f"Cannot write {path}: {error.strerror}. Check the folder, its permissions and space."
         ) from None
     finally:
         with contextlib.suppress(OSError):

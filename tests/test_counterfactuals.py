@@ -216,3 +216,18 @@ def test_validate_finds_where_the_scm_is_off(igf):
 def test_validate_passes_an_exact_law(model):
     result = symscm.validate(model("Y0 => Y; a*Y0; Y => Y0; Y; a = 1; Y0 = 20; Y = 0"))
     assert result.verdicts.tolist() == ["agrees with the process; no parent fluctuates"]
+
+
+def test_a_reset_at_a_later_time_is_not_mistaken_for_no_change(model):
+    network = model("=> X; piecewise(10, time < 9, 0); X = 0")
+    answer = symscm.counterfactual(
+        network, {"X": 30.5}, {"X": symscm.Initial(0)}, seed=0, time=3, start=2, noise=2
+    )
+    assert answer.samples["X"].mean() == pytest.approx(10.1, abs=0.5)
+
+
+def test_the_scm_keeps_the_state_that_a_passing_pulse_leaves(model):
+    network = model(TOGGLE + "; P => ; P/5; U => ; P*U/10; P = 100")
+    with pytest.warns(SymscmWarning, match="several stable states"):
+        cells = symscm.sample(network, 500, method="gaussian", seed=0)
+    assert cells["V"].mean() == pytest.approx(198, abs=3)

@@ -98,7 +98,7 @@ def test_a_typed_network_works_without_symscm_under_any_module_name(model, tmp_p
 
 def test_the_compiled_loop_is_cached_and_serves_any_rates(mapk, tmp_path):
     code = (
-        "import gillespie as g; g.simulate([1], do={}); s = g.driver(1, False).stats; "
+        "import gillespie as g; g.simulate([1], do={}); s = g.driver(1, False).__wrapped__.stats; "
         "print(len(s.cache_hits), len(s.cache_misses))"
     )
     assert python(code.format({}), cwd=symscm.generate(mapk, tmp_path)) == "0 1\n"
@@ -271,3 +271,13 @@ def test_random_networks_go_through_the_whole_pipeline(tmp_path_factory, network
     for method in ("auto", "gaussian"):
         answer = symscm.counterfactual(network, cell, {"s0": 5}, 20, method, seed=0)
         assert (answer.samples["s0"] == 5).all() and answer.samples.to_dataarray().notnull().all()
+
+
+def test_a_full_disk_does_not_stop_the_simulator(model, monkeypatch):
+    from numba.core.caching import IndexDataCacheFile
+
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(IndexDataCacheFile, "_save_data", full)
+    assert symscm.simulate(model("X => ; 77*X; X = 5"), [9])["X"].item() == 0

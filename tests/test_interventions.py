@@ -109,3 +109,19 @@ def test_every_form_on_one_large_pool(method):
         assert abs(end / cell["P_KKK"].item() - 1) > 0.3
     with pytest.raises(SymscmError, match="no single meaning"):
         symscm.counterfactual(network, cell, {"KKK": 5e4}, method=method)
+
+
+@pytest.mark.parametrize("method", ["ssa", "ode"])
+def test_a_hold_outranks_an_event(model, method):
+    network = model("species $U = 1; => X; U; X = 0; at (time > 1): U = 9, X = 50")
+    end = symscm.simulate(network, [2], do={"U": 3, "X": 4}, method=method)
+    assert (end["U"].item(), end["X"].item()) == (3, 4)
+
+
+def test_a_network_in_which_nothing_changes(model):
+    network = model("$A => $B; A; A = 3; B = 1")
+    assert symscm.equilibrium(network).tolist() == [3, 1]
+    assert symscm.simulate(network, [1])["A"].item() == 3
+    for method in ("auto", "lna", "paths", "quantile"):
+        assert symscm.sample(network, 1, {"B": 2}, method).to_numpy().tolist() == [[3, 2]]
+        assert symscm.counterfactual(network, {}, {"B": 2}, 5, method).effect["B"].mean() == 1

@@ -177,11 +177,17 @@ def test_results_display_themselves(mapk):
 
 def in_a_browser(page, tmp_path):
     """Loads the page beside a script that reports what the browser made of it."""
-    probe = """<iframe src="page.html" width="1100" onload="const d = this.contentDocument; d.querySelector('.source summary').click();
-      const box = e => e.getBoundingClientRect(); document.title = JSON.stringify({
-      images: [...d.images].map(i => i.naturalWidth), scripts: d.scripts.length, text: d.body.innerText.replace(/[^ -~]|[<>&]/g, '_'),
-      stacked: [...d.querySelectorAll('details[open] mfrac')].map(f => box(f.children[0]).top < box(f.children[1]).top),
-      overflow: d.documentElement.scrollWidth > d.documentElement.clientWidth})"></iframe>"""
+    probe = """<iframe src="page.html" width="1100" onload="
+      const d = this.contentDocument, top = e => e.getBoundingClientRect().top;
+      d.querySelector('.source summary').click();
+      const fractions = [...d.querySelectorAll('details[open] mfrac')];
+      document.title = JSON.stringify({
+        images: [...d.images].map(i => i.naturalWidth),
+        scripts: d.scripts.length,
+        text: d.body.innerText.replace(/[^ -~]|[<>&]/g, '_'),
+        stacked: fractions.map(f => top(f.children[0]) < top(f.children[1])),
+        overflow: d.documentElement.scrollWidth > d.documentElement.clientWidth,
+      })"></iframe>"""
     shutil.copy(page, tmp_path / "page.html")
     (tmp_path / "probe.html").write_text(probe)
     flags = (

@@ -23,7 +23,7 @@ def import_generated(key: str, source: Callable[[], str]) -> ModuleType:
             path = cache_folder() / f"{name}.py"
             if not path.exists():
                 with waiting("Generating code"):
-                    write_whole({path: source().encode()})
+                    write_whole(path, source().encode())
             spec = importlib.util.spec_from_file_location(name, path)
             assert spec and spec.loader
             module = sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -84,7 +84,8 @@ class Distribution(Notation):
         return f"{self.args[0].name}({', '.join(map(printer._print, self.args[1:]))})"
 
     def _latex(self, printer: Any, exp: str | None = None) -> str:
-        return rf"\operatorname{{{self.args[0].name}}}\left({', '.join(map(printer._print, self.args[1:]))}\right)"
+        parameters = ", ".join(map(printer._print, self.args[1:]))
+        return rf"\operatorname{{{self.args[0].name}}}\left({parameters}\right)"
 
 
 def distribution(name: str, *parameters: Any) -> Distribution:

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import sympy
+from scipy import special
 
-from symscm.inference.likelihood import PRIOR_SD, Likelihood, Optimum
+from symscm.inference.likelihood import Likelihood, Optimum
 from symscm.network import Network, Pool
 from symscm.network.algebra import by_name, evaluate
 
-LARGEST_SD = 0.6  # of a logarithm: beyond a factor of about 3, an interval says little
-LARGEST_PRIOR_SHARE = 0.2  # of the variance; more means that the starting values decide it
+LARGEST_SD = 1.5  # of a logarithm; the prior alone gives a ratio 3.5
+NEARLY_GAUSSIAN_SD = 0.05  # up to here the curvature gives the interval, and beyond it a profile
+MOST_UNKNOWNS_TO_PROFILE = 60
+LARGEST_SD_WITHOUT_PROFILE = 0.3
 
 
 @dataclass(frozen=True)
@@ -45,18 +48,54 @@ class Determined:
     def __init__(self, likelihood: Likelihood, optimum: Optimum) -> None:
         self.network, self.names = likelihood.network, likelihood.names
         self.logs, self.covariance = optimum.logs, optimum.covariance
+        self.likelihood, self.optimum = likelihood, optimum
+        self.profiled = len(self.names) <= MOST_UNKNOWNS_TO_PROFILE
+        strengths, directions = np.linalg.eigh(optimum.information)
+        # No amount of such data would tell anything along these directions.
+        self.blind = directions[:, strengths <= 1e-10 * strengths.max()]
         self.position = {name: at for at, name in enumerate(likelihood.rates)}
 
     def sd(self, combination: Combination) -> float:
         """Of the logarithm; infinite where the data leave the combination open."""
         gradient = combination.gradient(self.logs)
-        pull = self.covariance @ gradient
-        variance, from_prior = gradient @ pull, pull @ pull / PRIOR_SD**2
-        return (
-            variance**0.5
-            if variance < LARGEST_SD**2 and from_prior < LARGEST_PRIOR_SHARE * variance
-            else np.inf
-        )
+        sd = (gradient @ self.covariance @ gradient) ** 0.5
+        limit = LARGEST_SD if self.profiled else LARGEST_SD_WITHOUT_PROFILE
+        return sd if sd < limit and np.linalg.norm(gradient @ self.blind) < 1e-3 else np.inf
+
+    def interval(self, combination: Combination, level: float) -> list[float]:
+        """Of the logarithm. A weakly determined ratio has a skewed posterior, so it is profiled."""
+        centre, sd = combination.log_value(self.logs), self.sd(combination)
+        reach = special.ndtri((1 + level) / 2)
+        if sd <= NEARLY_GAUSSIAN_SD or not self.profiled:
+            return [centre - reach * sd, centre + reach * sd]
+        return [self._profile_end(combination, side * sd, reach) for side in (-1, 1)]
+
+    def _profile_end(self, combination: Combination, sd: float, reach: float) -> float:
+        """Where the best fit that keeps the combination there is ``reach`` standard scores worse."""
+        centre, logs = combination.log_value(self.logs), self.logs
+        tried, distance = [(0.0, 0.0)], reach / 2  # scores, and their distances in units of sd
+        for _ in range(8):
+
+            def pinned(
+                trial: np.ndarray, at: float = centre + distance * sd
+            ) -> tuple[float, np.ndarray]:
+                stiffness = 10 / abs(sd)
+                return stiffness * (
+                    combination.log_value(trial) - at
+                ), stiffness * combination.gradient(trial)
+
+            found = self.likelihood.maximise(logs, penalty=pinned)
+            logs, score = (
+                found.logs,
+                (2 * max(self.optimum.log_posterior - found.log_posterior, 0)) ** 0.5,
+            )
+            tried.append((score, (combination.log_value(logs) - centre) / sd))
+            (inner, near), (outer, far) = sorted(tried, key=lambda pair: abs(pair[0] - reach))[:2]
+            distance = near + (reach - inner) * (far - near) / (outer - inner + 1e-12)
+            distance = float(np.clip(distance, near / 2, 2 * max(near, far)))
+            if abs(score - reach) < 0.1:
+                break
+        return float(centre + distance * sd)
 
     def single(self, at: int, divisor: int | None = None) -> Combination:
         return Combination(

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import special
 
 from symscm.inference.combinations import Determined
 from symscm.inference.data import Measurement, Source, read_cells
@@ -63,12 +62,10 @@ class Fit(Displayed):
         for combination in combinations:
             centre = combination.log_value(self.optimum.logs)
             if self.chain is None:
-                ends = centre + judge.sd(combination) * special.ndtri(
-                    [(1 - level) / 2, (1 + level) / 2]
-                )
+                ends = judge.interval(combination, level)
             else:
                 draws = combination.log_value(self.chain)
-                centre, ends = np.median(draws), interval(draws, level)
+                centre, ends = np.median(draws), interval(draws, level).tolist()
             rows[combination.label] = (*np.exp([centre, *ends]), "determined")
         combined = {
             at for combination in combinations for at in (*combination.weights, combination.divisor)

@@ -6,7 +6,7 @@ which at a hundred molecules is as large as the standard error of a thousand cel
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +18,7 @@ from symscm.queries.worlds import World, world_of
 from symscm.runtime.errors import NoEquilibriumError, SymscmError
 from symscm.runtime.interventions import resolve
 from symscm.runtime.kinetics import Kinetics, lyapunov
+from symscm.runtime.resources import waiting
 from symscm.runtime.settling import named_amounts
 from symscm.runtime.steady import growth_rates, newton, settle
 
@@ -87,6 +88,7 @@ class Optimum:
     logs: np.ndarray
     information: np.ndarray  # of the data alone
     log_likelihood: float
+    log_posterior: float
     converged: bool
 
     @property
@@ -241,38 +243,48 @@ class Likelihood:
         first: np.ndarray | None = None,
         groups: list[Group] | None = None,
         centre: np.ndarray | None = None,
+        penalty: Callable[[np.ndarray], tuple[float, np.ndarray]] = lambda logs: (0.0, 0 * logs),
     ) -> Optimum:
-        """Fisher scoring, damped as by Levenberg and Marquardt, with the prior around ``centre``."""
-        centre = self.start if centre is None else centre
-        logs, identity = self.start if first is None else first, np.eye(len(self.start))
-        value, gradient, information = self.evaluate(logs, groups)
+        """Fisher scoring with Levenberg-Marquardt damping.
+
+        The prior lies around ``centre``. ``penalty`` gives one more residual, and its gradient.
+        """
+        prior = self.start if centre is None else centre
+        identity = np.eye(len(prior))
+
+        def at(logs: np.ndarray) -> tuple[Optimum, float, np.ndarray, np.ndarray]:
+            value, gradient, information = self.evaluate(logs, groups)
+            posterior = value - ((logs - prior) ** 2).sum() / (2 * PRIOR_SD**2)
+            residual, pull = penalty(logs)
+            slope = gradient - (logs - prior) / PRIOR_SD**2 - residual * pull
+            curvature = information + identity / PRIOR_SD**2 + np.outer(pull, pull)
+            return (
+                Optimum(logs, information, value, posterior, True),
+                posterior - residual**2 / 2,
+                slope,
+                curvature,
+            )
+
+        best, height, slope, curvature = at(self.start if first is None else first)
         # Heavy damping at first lets the means settle before the spreads move the time scales.
-        damping = 0.1 * information.diagonal().max(initial=0) if first is None else 1.0
-        for _ in range(300):
-            slope, curvature = (
-                gradient - (logs - centre) / PRIOR_SD**2,
-                information + identity / PRIOR_SD**2,
-            )
-            if slope @ np.linalg.solve(curvature, slope) < 0.02:
-                return Optimum(logs, information, value, True)
-            step = np.linalg.solve(curvature + damping * identity, slope)
-            trial = logs + step / max(1, abs(step).max())
-            try:
-                tried = self.evaluate(trial, groups)
-            except (SymscmError, np.linalg.LinAlgError):
-                tried = (-np.inf, gradient, information)
-            gain = (
-                tried[0]
-                - value
-                - (((trial - centre) ** 2).sum() - ((logs - centre) ** 2).sum()) / (2 * PRIOR_SD**2)
-            )
-            if gain > 0:
-                logs, (value, gradient, information), damping = trial, tried, damping / 3
-            else:
-                damping = 4 * damping + 0.1
-            if abs(gain) < 1e-4:
-                return Optimum(logs, information, value, True)
-        return Optimum(logs, information, value, False)
+        damping = 0.1 * best.information.diagonal().max(initial=0) if first is None else 1.0
+        with waiting("Fitting"):
+            for _ in range(300):
+                if slope @ np.linalg.solve(curvature, slope) < 0.02:
+                    return best
+                step = np.linalg.solve(curvature + damping * identity, slope)
+                try:
+                    trial = at(best.logs + step / max(1, abs(step).max()))
+                except (SymscmError, np.linalg.LinAlgError):
+                    trial = best, -np.inf, slope, curvature
+                gain = trial[1] - height
+                if gain > 0:
+                    (best, height, slope, curvature), damping = trial, damping / 3
+                else:
+                    damping = 4 * damping + 0.1
+                if abs(gain) < 1e-4:
+                    return best
+        return replace(best, converged=False)
 
     def resampled(self, optimum: Optimum, random: np.random.Generator) -> np.ndarray:
         """An approximate posterior draw: the optimum for fresh data and a shifted prior.

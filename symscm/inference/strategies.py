@@ -62,7 +62,8 @@ class Strategy:
         m, z = (", ".join(map(latex_name, names)) for names in (self.through, self.given))
         if self.kind == "instrument":
             given = rf" \mid {z}" if z else ""
-            ratio = rf"\frac{{\operatorname{{Cov}}({y}, {m}{given})}}{{\operatorname{{Cov}}({x}, {m}{given})}}"
+            top, bottom = (rf"\operatorname{{Cov}}({name}, {m}{given})" for name in (y, x))
+            ratio = rf"\frac{{{top}}}{{{bottom}}}"
             return rf"\frac{{\partial}}{{\partial {x}}} \mathbb{{E}}[{y} \mid do({x})] = {ratio}"
         if self.kind == "frontdoor":
             right = (

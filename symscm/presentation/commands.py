@@ -14,13 +14,11 @@ from symscm.network import Network
 from symscm.presentation import arguments
 from symscm.presentation.output import check_destinations, save_figure, show, write_file
 from symscm.runtime.errors import SymscmError, check_count
-from symscm.runtime.resources import waiting
 
 
 def run(options: Namespace) -> None:
     check_destinations(options)
-    with waiting(f"Reading {options.model}"):
-        network = symscm.load(options.model, options.molecules_per_unit)
+    network = symscm.load(options.model, options.molecules_per_unit)
     globals()[options.command](network, options)
 
 

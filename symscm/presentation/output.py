@@ -33,7 +33,7 @@ def check_destinations(options: Namespace) -> None:
 
 
 def write_file(name: str, content: bytes) -> None:
-    write_whole({Path(name).expanduser(): content})
+    write_whole(Path(name).expanduser(), content)
     print(f"Wrote {name}", file=sys.stderr)
 
 

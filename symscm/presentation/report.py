@@ -118,7 +118,7 @@ def report(
         page = render(
             "report.html.j2", network=network, parts=parts, rows=latex_rows, mathml=_mathml
         )
-    write_whole({target: page.encode()})
+    write_whole(target, page.encode())
     return target
 
 

@@ -91,8 +91,8 @@ def _likeliest_state(world: World, seen: Observations) -> np.ndarray:
     return np.argmin(misfits, axis=0)
 
 
-def _started_from(world: World, state: np.ndarray, do: dict[str, Any]) -> tuple[World, World]:
-    """Both worlds, started in another stable state with the same totals."""
+def restarted_at(world: World, state: np.ndarray) -> dict[str, Any]:
+    """The entries of a `do` that start the world from another state with the same totals."""
     equations, setting = world.equations, world.setting
     state = world.lattice.nearest(state[:, None, None].copy())[:, 0, 0]
     moved = {
@@ -100,25 +100,31 @@ def _started_from(world: World, state: np.ndarray, do: dict[str, Any]) -> tuple[
         for name, x in zip(equations.changing, state, strict=True)
         if name not in setting.held
     }
-    from_amounts = {
+    # Parameters that are defined from initial amounts must not follow.
+    pinned = {
         name: setting.values[name]
         for name, law in equations.values.items()
         if callable(law)
-        and name not in moved
-        and name not in setting.held
+        and name not in equations.changing
         and not moved.keys().isdisjoint(equations.reads(law))
     }
-    restarted = {
-        s.name
-        for pool in world.network.pools
-        for s in pool.species
-        if any(form_of(do.get(t.name)) == "Initial" for t in pool.species)
+    return pinned | moved
+
+
+def _started_from(world: World, state: np.ndarray, do: dict[str, Any]) -> tuple[World, World]:
+    """Both worlds from another stable state. A pool in which `do` sets an Initial starts as usual."""
+    moved = restarted_at(world, state)
+    pools = ([species.name for species in pool.species] for pool in world.network.pools)
+    as_usual = {
+        s
+        for pool in pools
+        if any(form_of(do.get(name)) == "Initial" for name in pool)
+        for s in pool
     }
-    kept = {name: action for name, action in moved.items() if name not in restarted}
-    return (
-        world_of(world.network, from_amounts | world.do | moved).counted,
-        world_of(world.network, merged(from_amounts | world.do | kept, do)).counted,
-    )
+    kept = {name: action for name, action in moved.items() if name not in as_usual}
+    return world_of(world.network, world.do | moved).counted, world_of(
+        world.network, merged(world.do | kept, do)
+    ).counted
 
 
 def checked(world: World, seen: Observations) -> Observations:

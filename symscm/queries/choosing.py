@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from symscm.queries.paths import EVENT_BUDGET, cost_of_run
 from symscm.queries.worlds import World
 from symscm.runtime.errors import SymscmError, unknown_name, warn
+from symscm.runtime.resources import waiting
 from symscm.runtime.steady import NegativeAmountError
 
 METHODS = ("auto", "quantile", "gaussian", "lna", "paths")
@@ -18,6 +19,7 @@ def check_method(method: str) -> None:
         raise unknown_name(method, "method", METHODS)
 
 
+@waiting("Choosing a method")
 def choose(worlds: Sequence[World], runs: int) -> tuple[str, str]:
     """lna where it is accurate, else paths where ``runs`` runs are affordable, else lna with a warning."""
     try:

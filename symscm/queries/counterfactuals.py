@@ -188,7 +188,7 @@ def _answer(
         from symscm.queries.structural import structural_draws
 
         amounts, support = structural_draws(factual, other, seen, draws, method, inference, random)
-    make_consistent(amounts, factual, other, seen, refresh_outputs=not timed)
+    make_consistent(amounts, factual, other, seen, timed)
     if len(cells) == len(answer.support):
         answer.amounts = amounts
     else:
@@ -228,12 +228,12 @@ def make_consistent(
     factual: World,
     other: World,
     seen: Observations,
-    refresh_outputs: bool = True,
+    timed: bool = False,
 ) -> None:
     """What was seen exactly is the factual amount, and what the intervention cannot reach keeps it."""
     equations = factual.equations
     names = [*equations.species, *equations.outputs]
-    differs = reached(factual, other)
+    differs = reached(factual, other, timed)
     changed = differs | {
         name
         for name in equations.values
@@ -243,7 +243,7 @@ def make_consistent(
     answered = ~np.isnan(amounts[0, 0, :, 0])
     for name in names:
         law = equations.outputs.get(name)
-        if law and refresh_outputs:
+        if law and not timed:
             for world, values in ((factual, first), (other, second)):
                 values[name][...] = equations.apply(
                     law,

@@ -12,7 +12,7 @@ from symscm.queries.linear import Joint, Linear, Nested, matrix_root
 from symscm.queries.worlds import World
 from symscm.runtime.errors import NoEquilibriumError
 from symscm.runtime.observations import Observations, impossible
-from symscm.runtime.resources import Progress, allocate
+from symscm.runtime.resources import Progress, allocate, waiting
 from symscm.runtime.settling import named_amounts
 
 # The prior on each mechanism's log rate is heavy-tailed: nearly always 0, and otherwise wide.
@@ -138,6 +138,7 @@ def _joint_of(worlds: tuple[World, ...], copied: tuple[int, ...]) -> Joint:
     return _joint([world.linear for world in worlds], copied)
 
 
+@waiting("Solving the linear noise approximation")
 def lna_draws(
     worlds: Sequence[World],
     seen: Observations,

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from symscm.queries.cases import restarted_at
 from symscm.queries.compiling import laws_of, scm_of
 from symscm.queries.worlds import World
 from symscm.runtime.arrays import plain
-from symscm.runtime.errors import SymscmError
+from symscm.runtime.errors import SymscmError, warn
 from symscm.runtime.interventions import form_of
 from symscm.runtime.observations import Observations
 from symscm.runtime.resources import Progress, allocate
@@ -30,9 +31,17 @@ def scm_for(world: World) -> tuple[ModuleType, dict[str, Any]]:
         name: action.value for name, action in world.do.items() if form_of(action) == "Reservoir"
     }
     network = world.network.with_reservoirs(supplies) if supplies else world.network
-    return scm_of(network), {
-        name: action for name, action in world.do.items() if name not in supplies
-    }
+    do = world.do
+    if world.settles and world.other_states:
+        # With its parents held still from the start, a pool could settle in another state.
+        do = restarted_at(world, world.steady.amounts) | {
+            k: a for k, a in do.items() if form_of(a) != "Initial"
+        }
+        if any(block.mechanism.family == "birth-death" for block in laws_of(network).blocks):
+            warn(
+                "A birth-death law is the long-run one: it mixes stable states that chance can switch between."
+            )
+    return scm_of(network), {name: action for name, action in do.items() if name not in supplies}
 
 
 def structural_sample(

@@ -104,10 +104,9 @@ class World:
 
     @cached_property
     def lattice(self) -> Lattice:
+        kinetics = Kinetics(self.equations, self.setting)
         return Lattice(
-            self.kinetics,
-            self.steady.amounts if self.settles else self.kinetics.start,
-            not self.uncountable,
+            kinetics, self.steady.amounts if self.settles else kinetics.start, not self.uncountable
         )
 
     @cached_property
@@ -236,11 +235,15 @@ def _has_one_state(network: Network) -> bool:
     return linear and networkx.is_directed_acyclic_graph(networkx.DiGraph(edges))
 
 
-def reached(factual: World, other: World) -> set[str]:
-    """The species that can differ between two worlds which share every random clock."""
+def reached(factual: World, other: World, later: bool = False) -> set[str]:
+    """The species that can differ between two worlds which share every random clock.
+
+    An intervention that begins ``later`` can matter even where it restates the initial state.
+    """
     equations, first, second = factual.equations, factual.setting, other.setting
     found = {name for name in equations.values if first.values[name] != second.values[name]}
     found |= (first.held ^ second.held) | (first.pushed ^ second.pushed)
+    found |= {name for name, action in other.do.items() if later and factual.do.get(name) != action}
     pinned = (first.held & second.held) - found
     onward: dict[str, set[str]] = defaultdict(set)
     for reaction in equations.reactions:

@@ -13,6 +13,7 @@ from pathlib import Path
 from symscm.network import Network
 from symscm.readers.examples import EXAMPLES
 from symscm.runtime.errors import SymscmError
+from symscm.runtime.resources import waiting
 from symscm.storage import cache_folder, write_whole
 
 MAX_FILE_BYTES = 50_000_000
@@ -40,7 +41,7 @@ def load(source: str | os.PathLike[str], molecules_per_unit: float | None = None
     network = _read(path, content, scale)
     if b"import" not in content:  # what a file imports may change while the file does not
         with contextlib.suppress(SymscmError):  # a full cache only makes the next load slower
-            write_whole({cached: pickle.dumps(network)})
+            write_whole(cached, pickle.dumps(network))
     return network
 
 
@@ -67,6 +68,7 @@ def _content(path: Path) -> bytes:
     return content
 
 
+@waiting("Reading the model")
 def _read(path: Path, content: bytes, scale: float | None) -> Network:
     from symscm.readers.sbml import read_sbml  # libSBML and sbmlmath take a second to import
 

@@ -85,7 +85,7 @@ def save(network: Network, path: str | os.PathLike[str]) -> Path:
         raise SymscmError(f"{target} exists already. Remove it, or choose another name.")
     document = libsbml.SBMLDocument(3, 2)
     _Writer(network, document.createModel()).write()
-    write_whole({target: libsbml.writeSBMLToString(document).encode()})
+    write_whole(target, libsbml.writeSBMLToString(document).encode())
     return target
 
 

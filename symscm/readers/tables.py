@@ -77,7 +77,7 @@ class Headers:
             )
         if others:
             warn(f"These columns name nothing in the network, and are not used: {listing(others)}.")
-        return found
+        return {name: found[name] for name in self.names if name in found}
 
 
 def read_table(source: str | os.PathLike[str] | pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
@@ -175,7 +175,7 @@ def _from_rows(rows: Rows, headers: Headers, usual_mark: str) -> pd.DataFrame:
             raise SymscmError(
                 f"Row {number} looks like a summary of the cells above it. Remove it."
             )
-        if any(str(row[at]).strip() for at in columns.values()):
+        if any(str(row[at]).strip().lower() not in _MISSING for at in columns.values()):
             records.append((number, [row[at] for at in columns.values()]))
     if not records:
         raise SymscmError("There are no rows below the header. Add a row for each cell.")

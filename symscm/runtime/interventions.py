@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symscm.runtime.arrays import Array, floats, floor, maximum, plain, where
+from symscm.runtime.arrays import Array, floats, floor, maximum, minimum, plain, where
 from symscm.runtime.equations import CLOCK, Equations
 from symscm.runtime.errors import NoEquilibriumError, SymscmError, listing, unknown_name
 
@@ -96,7 +96,8 @@ def resolve(
     held: dict[str, Array] = {}
     supplied: dict[str, Array] = {}
     species, inputs = set(equations.species), set(equations.inputs)
-    for name, action in by_names(do).items():
+    actions = by_names(do)
+    for name, action in actions.items():
         form = form_of(action)
         _check_name(equations, name, form, name in species)
         value = _number(name, value_of(action))
@@ -124,7 +125,13 @@ def resolve(
         if (plain(values[name]) < 0).any():
             kind = "amount" if name in species else "rate"
             raise SymscmError(f"do gives {name} a negative {kind}. It must be 0 or more.")
-    return _hold(equations, values | supplied, held, set(supplied))
+    setting = _hold(equations, values | supplied, held, set(supplied))
+    # An input that `do` sets is held against events too.
+    eventful = {name for event in equations.events for name in event.assignments}
+    pinned = {
+        name for name in eventful & inputs & given.keys() if form_of(actions[name]) != "Initial"
+    }
+    return replace(setting, held=setting.held | pinned)
 
 
 def _check_name(equations: Equations, name: str, form: str, is_species: bool) -> None:
@@ -202,15 +209,28 @@ def _share(amount: Array, names: Sequence[str], values: Mapping[str, Array]) -> 
 
 
 def in_counts(equations: Equations, setting: Setting) -> Setting:
-    """The setting in whole molecules. Amounts converted from a unit are rounded, by up to 5%."""
+    """The setting in whole molecules.
+
+    Amounts that were converted from a unit are rounded, if no conserved total is under 10. Only a
+    state of a first-order pool may round to 0: any other species might be a seed.
+    """
     counts = {}
-    tolerance = 1e-9 if equations.molecules_per_unit == 1 else 0.05
+    sizes: dict[str, Array] = {}
+    for total in equations.totals if equations.molecules_per_unit != 1 else ():
+        size = sum(abs(weight) * setting.values[name] for name, weight in total.items())
+        sizes |= {name: minimum(size, sizes.get(name, size)) for name in total}
+    first_order = {name for pool in equations.pools for name in pool}
     for name in equations.changing:
         amount = setting.values[name]
         if name in setting.held and name not in setting.pushed:
             continue
         counts[name] = floor(amount + 0.5)
-        wrong = (abs(counts[name] - amount) > tolerance * amount) | (amount >= 2**53)
+        wrong = abs(counts[name] - amount) > 1e-9 * amount
+        if equations.molecules_per_unit != 1:
+            wrong = wrong & (
+                (sizes.get(name, math.inf) < 10) | (counts[name] == 0) & (name not in first_order)
+            )
+        wrong = wrong | (amount >= 2**53)
         if wrong.any():
             raise SymscmError(
                 f"{name} starts at {plain(amount)[plain(wrong)].flat[0]:g} molecules, which cannot "

@@ -1,5 +1,6 @@
 """The compiled loop around a kernel: it starts runs, records them on the grid and retires them."""
 
+import contextlib
 import functools
 import math
 import sys
@@ -34,11 +35,17 @@ def compile_cached(function: Callable, variant: str) -> Any:
     function.__qualname__ = f"{__name__}-{function.__name__}-{variant}"
     compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False)(function)
     if __name__ in sys.modules:
-        try:  # noqa: SIM105
+        with contextlib.suppress(RuntimeError):  # no folder is writable
             compiled.enable_caching()
-        except RuntimeError:  # no folder is writable
-            pass
-    return compiled
+
+    @functools.wraps(compiled, updated=())
+    def call(*arguments: Any) -> Any:
+        try:
+            return compiled(*arguments)
+        except OSError:  # the disk is full, but the code has been compiled
+            return compiled(*arguments)
+
+    return call
 
 
 @numba.njit(_nrt=False)

@@ -11,6 +11,7 @@ from symscm.runtime.equations import CLOCK, Equations
 from symscm.runtime.errors import SymscmError
 from symscm.runtime.interventions import Setting
 from symscm.runtime.kinetics import Kinetics
+from symscm.runtime.resources import waiting
 from symscm.runtime.simulator.events import (
     LONGEST_CASCADE,
     apply_one_event,
@@ -20,6 +21,7 @@ from symscm.runtime.simulator.events import (
 from symscm.runtime.steady import check_rates
 
 
+@waiting("Integrating")
 def integrate(
     equations: Equations, setting: Setting, times: np.ndarray, names: list[str]
 ) -> np.ndarray:
