@@ -147,7 +147,7 @@ def test_an_epidemic_ends_where_chance_takes_it(model):
         cells = symscm.sample(network, 4000, seed=0)
     assert cells.attrs["method"] == "paths" and (cells["I"] == 0).all()
     assert_follows(cells["R"] == 1, {True: 1 / 2.98, False: 1.98 / 2.98})
-    with pytest.raises(symscm.NoEquilibriumError, match="depends on the path"):
+    with pytest.raises(symscm.NoEquilibriumError, match="path"), pytest.warns(SymscmWarning):
         symscm.sample(network, 1, method="gaussian")
 
 

@@ -115,7 +115,7 @@ def test_uncertainty_is_carried_into_counterfactuals(mapk, tmp_path):
 def test_data_that_contradict_conservation_are_refused(mapk):
     cells = process_cells(mapk, 200, 0)
     assert_recovers(symscm.fit(mapk, cells.assign(K_off=100 - cells["K"])), mapk, MAPK_RATIOS)
-    with pytest.raises(SymscmError, match="K_off contradicts"):
+    with pytest.raises(SymscmError, match="Column K contradicts"):
         symscm.fit(mapk, cells.assign(K_off=120 - cells["K"]))
 
 

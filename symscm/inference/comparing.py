@@ -49,9 +49,10 @@ def compare(
         cells = read_cells(network, data, measurements)
         likelihood = Likelihood(network, cells, free_rates(network, None))
         used = [
-            (group.condition, [list(cells.measurements)[at] for at in group.columns])
+            (len(group.rows), sorted(list(cells.measurements)[at] for at in group.columns))
             for group in likelihood.groups
         ]
+        used.sort()
         if folds is None:
             folds, first_columns = (
                 random_generator(seed).permutation(len(cells.readings)) % FOLDS,

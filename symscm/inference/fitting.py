@@ -66,7 +66,7 @@ class Fit(Displayed):
             else:
                 draws = combination.log_value(self.chain)
                 centre, ends = np.median(draws), interval(draws, level).tolist()
-            rows[combination.label] = (*np.exp([centre, *ends]), "determined")
+            rows[combination.label] = (*np.exp(np.append(centre, ends)), "determined")
         combined = {
             at for combination in combinations for at in (*combination.weights, combination.divisor)
         }

@@ -16,7 +16,7 @@ from symscm.runtime.resources import Progress, allocate, waiting
 from symscm.runtime.settling import named_amounts
 
 # The prior on each mechanism's log rate is heavy-tailed: nearly always 0, and otherwise wide.
-SURPRISE = 8.0  # the fall in chi-squared, nearly three standard deviations, that blames one
+SURPRISE = 5.8  # the fall in chi-squared that blames a mechanism, where there is one reading
 WRONG_RATE_SD = 3.0
 MOST_WRONG_MECHANISMS = 12
 
@@ -43,6 +43,9 @@ class Reading:
             self.slopes = (table[:, 1 : len(steps) + 1] - table[:, len(steps) + 1 :]) / (2 * steps)
         self.variance = self.slopes @ linear.covariance @ self.slopes.T + np.diag(noise**2)
         self.precision = _pseudo_inverse(self.variance)
+        # The prior chance that any rate is wrong is shared out, or large networks would always have one.
+        readings = max(round(np.sum(self.precision * self.variance)), 1)
+        self.surprise = SURPRISE + 2 * np.log(readings)
 
 
 def _pseudo_inverse(covariance: np.ndarray) -> np.ndarray:
@@ -104,7 +107,7 @@ def _abduct_rates(
     while len(chosen) < MOST_WRONG_MECHANISMS:
         evidence = _evidence(reading, linear.sensitivity(members), values - reading.mean, chosen)
         evidence[chosen] = 0
-        if evidence.max() < SURPRISE:
+        if evidence.max() < reading.surprise:
             break
         chosen.append(int(np.argmax(evidence > 0.98 * evidence.max())))
         logs = np.append(logs, 0)
@@ -176,7 +179,7 @@ def lna_draws(
                 cause = f"at equilibrium {names[at]} is always {reading.mean[at]:g}"
                 raise impossible(np.isin(np.arange(seen.cells), cells[wrong]), cause)
         evidence = _evidence(reading, factual.linear.sensitivity(mechanisms.members), residuals)
-        odd = evidence.max(-1, initial=0) >= SURPRISE
+        odd = evidence.max(-1, initial=0) >= reading.surprise
         result[:, :, cells[~odd]] = _conditioned(
             joint, joint.covariance, reading, values[~odd], draws, random
         )

@@ -39,7 +39,8 @@ def scm_for(world: World) -> tuple[ModuleType, dict[str, Any]]:
         }
         if any(block.mechanism.family == "birth-death" for block in laws_of(network).blocks):
             warn(
-                "A birth-death law is the long-run one: it mixes stable states that chance can switch between."
+                "A birth-death law is the long-run one: it mixes stable states "
+                "that chance can switch between."
             )
     return scm_of(network), {name: action for name, action in do.items() if name not in supplies}
 

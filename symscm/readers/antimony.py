@@ -97,5 +97,5 @@ def _chains_of_definitions(code: str) -> int:
     chains: dict[str, int] = {}
     with contextlib.suppress(graphlib.CycleError):  # the library names a loop
         for name in graphlib.TopologicalSorter(uses).static_order():
-            chains[name] = 1 + sum(chains[used] for used in set(uses.get(name, ())))
+            chains[name] = 1 + sum(chains[used] for used in uses.get(name, ()))
     return sum(chains.values())
