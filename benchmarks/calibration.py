@@ -30,7 +30,7 @@ def score(network, cells, do, target, truth, method):
     return {"coverage": coverage(*outcome), "crps": crps(*outcome), "answered by": answer.method}
 
 
-def score_paper_case(name, methods, count=2000):
+def score_paper_case(name, methods, count=8000):
     network, (do, target) = symscm.load(name), PAPER_CASES[name]
     cells, truth = coupled_cells(network, do, count, seed=0)
     return {method: score(network, cells, do, target, truth, method) for method in methods}
@@ -158,7 +158,7 @@ def main():
     paper = {
         (name, method): row
         for name in PAPER_CASES
-        for method, row in score_paper_case(name, methods, 8000).items()
+        for method, row in score_paper_case(name, methods).items()
     }
     tables = {
         "The paper's cases": lambda: pd.DataFrame.from_dict(paper, "index"),

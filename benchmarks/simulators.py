@@ -26,6 +26,7 @@ WORK = {
     "michaelis_menten": (networks.michaelis_menten, 100),
     "hill": (networks.hill, 100),
     "one long igf run": (lambda: networks.shared("igf"), 20_000),
+    "one long random30 run": (lambda: networks.shared("random30"), 1000),
 }
 SECONDS = 0.5  # for one timing
 
@@ -82,7 +83,7 @@ def roadrunner(network, until, sbml):
 
     model = roadrunner.RoadRunner(str(sbml))
     model.integrator = "gillespie"
-    model.integrator.variable_step_size, model.integrator.maximum_num_steps = False, 2**31 - 1
+    model.integrator.variable_step_size = False
     return one_at_a_time(lambda seed: (model.reset(), model.simulate(0, until, 101)))
 
 
@@ -127,7 +128,7 @@ PEERS = {
 }
 
 
-def seconds_for_a_run(simulate, single):
+def seconds_for_a_run(simulate, single, compiles=False):
     """The best of three timings, each of about SECONDS."""
 
     def timed(runs):
@@ -135,7 +136,8 @@ def seconds_for_a_run(simulate, single):
         simulate(runs)
         return (time.perf_counter() - began) / runs
 
-    timed(1)  # compiles
+    if (first := timed(1)) > 8 * SECONDS and not compiles:
+        return first
     runs = 1
     while (each := timed(runs)) * runs < SECONDS / 4 and not single:
         runs *= 4
@@ -156,12 +158,12 @@ def measure(label, peers):
             network, times, {next(iter(network.parameters)): symscm.Scale(0.8)}, runs, 0, threads=1
         ),
     }
-    row = {name: events / seconds_for_a_run(run, single) / 1e6 for name, run in ours.items()}
+    row = {name: events / seconds_for_a_run(run, single, compiles=True) / 1e6 for name, run in ours.items()}
     with tempfile.TemporaryDirectory() as folder:
         sbml = symscm.save(network, Path(folder) / "model.xml")
-        # The others visit every reaction at every event, and take minutes on large networks.
+        # The others visit every reaction at every event, and take minutes on large or long work.
         for name in (
-            name for name in peers if len(network.reactions) < 500 or name in list(PEERS)[1:3]
+            name for name in peers if len(network.reactions) < 500 and not single or name in list(PEERS)[1:3]
         ):
             row[name] = events / seconds_for_a_run(PEERS[name](network, until, sbml), single) / 1e6
     print(label, {name: round(float(rate), 2) for name, rate in row.items()}, file=sys.stderr)
