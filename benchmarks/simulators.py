@@ -158,12 +158,17 @@ def measure(label, peers):
             network, times, {next(iter(network.parameters)): symscm.Scale(0.8)}, runs, 0, threads=1
         ),
     }
-    row = {name: events / seconds_for_a_run(run, single, compiles=True) / 1e6 for name, run in ours.items()}
+    row = {
+        name: events / seconds_for_a_run(run, single, compiles=True) / 1e6
+        for name, run in ours.items()
+    }
     with tempfile.TemporaryDirectory() as folder:
         sbml = symscm.save(network, Path(folder) / "model.xml")
         # The others visit every reaction at every event, and take minutes on large or long work.
         for name in (
-            name for name in peers if len(network.reactions) < 500 and not single or name in list(PEERS)[1:3]
+            name
+            for name in peers
+            if len(network.reactions) < 500 and not single or name in list(PEERS)[1:3]
         ):
             row[name] = events / seconds_for_a_run(PEERS[name](network, until, sbml), single) / 1e6
     print(label, {name: round(float(rate), 2) for name, rate in row.items()}, file=sys.stderr)

@@ -41,6 +41,12 @@ def waiting(label: str) -> Iterator[None]:
         timer.cancel()
 
 
+def private_zeros(size: int) -> np.ndarray:
+    """On cache lines of its own: vectors load fastest so, and no other thread contends for them."""
+    memory = np.zeros(size + 32)
+    return memory[-memory.ctypes.data % 128 // 8 :][:size]
+
+
 def allocate(shape: Sequence[int]) -> np.ndarray:
     """An empty array, or a refusal if it could never be filled."""
     size = 8 * math.prod(map(int, shape))

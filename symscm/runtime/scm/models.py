@@ -73,6 +73,11 @@ class Watch(Messenger):
 
     def _pyro_intervene(self, message: Any) -> None:
         self.intervened = True
+        self._pyro_observe(message)
+
+    def _pyro_observe(self, message: Any) -> None:
+        # ChiRho writes the user's tensors into ours, and cannot mix precisions.
+        message["args"] = tuple(x.double() if isinstance(x, Tensor) else x for x in message["args"])
 
 
 class Structural(dist.TransformedDistribution):

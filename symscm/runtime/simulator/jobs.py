@@ -12,7 +12,7 @@ import numpy as np
 
 from symscm.runtime.equations import CLOCK
 from symscm.runtime.errors import SymscmError, check_count, random_generator
-from symscm.runtime.resources import Progress, allocate
+from symscm.runtime.resources import Progress, allocate, private_zeros
 from symscm.runtime.simulator.driver import (
     BAD_RATE,
     CANCELLED,
@@ -75,16 +75,12 @@ def run_chunk(
     worlds = job.starts.shape[1] // WORLD_SIZE
     paths = allocate((len(job.runs), len(job.times), len(job.rows))) if paths is None else paths
     signals = np.zeros(4, np.int64) if signals is None else signals
-    size = (FIRST_WORLD_ROW + worlds * WORLD_SIZE) * LANES
-    memory = np.zeros(size + 8)
-    state = memory[-memory.ctypes.data % 64 // 8 :][
-        :size
-    ]  # vectors load fastest from whole cache lines
+    state = private_zeros((FIRST_WORLD_ROW + worlds * WORLD_SIZE) * LANES)
     status = driver(worlds, events is not None)(
         state,
         state.view(np.uint64),
         kernel_workspace(worlds),
-        np.zeros((LANES, 3), np.int64),
+        private_zeros(3 * LANES).view(np.int64).reshape(LANES, 3),
         job.starts,
         job.key,
         job.runs.start,
@@ -158,7 +154,7 @@ def on_threads(
         try:
             while True:
                 while len(running) < 2 * threads and (chunk := next(chunks, None)):
-                    signals = np.zeros(4, np.int64)
+                    signals = private_zeros(4).view(np.int64)
                     running.append((pool.submit(work, chunk, signals), signals))
                 if not running:
                     return

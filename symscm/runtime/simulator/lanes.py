@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-import operator
+import math
 from typing import Any
 
 import numba
@@ -45,28 +45,41 @@ def lane_step(column: Column, worlds: int, listing: bool) -> float:
         if not rate.never_negative:
             sound = (rate >= 0) & sound
     if worlds == 1:
-        edges = list(itertools.accumulate(rates[0] or [as_traced(0.0)]))
-        place = tick(column, worlds, edges[-1], sound, busy)
+        edges = _running_sums(rates[0])
+        place, fires = tick(column, worlds, edges[-1], sound, busy)
         picks = [functools.partial(_pick_below, [place < edge for edge in edges])]
     else:
-        picks = [
-            functools.partial(_pick_fired, fired)
-            for fired in _fire_twins(column, rates, sound, busy)
-        ]
+        each, fires = _fire_twins(column, rates, sound, busy)
+        picks = [functools.partial(_pick_fired, fired) for fired in each]
     for world, pick in zip(states, map(functools.cache, picks), strict=True):
         for name in EQUATIONS.changing:
             steps = [reaction.change.get(name, 0) for reaction in reactions]
             sense = next((1 if step > 0 else -1 for step in steps if step), 1)
             change = pick(tuple(sense * step for step in steps))  # partners share one pick
-            world[name] = fma(change if sense > 0 else -change, world["free", name], world[name])
+            moved = fma(change if sense > 0 else -change, world["free", name], world[name])
+            world[name] = where(fires, moved, world[name])
     if listing:
-        column[FIRED_ROW] = as_traced(picks[0](tuple(at + 1 for at in order))) - 1
+        column[FIRED_ROW] = where(fires, picks[0](tuple(at + 1 for at in order)), 0.0) - 1
     return 0.0
+
+
+def _group_size(reactions: int) -> int:
+    return math.isqrt(reactions) if reactions > 8 else 8
+
+
+def _running_sums(rates: list[Traced]) -> list[Traced]:
+    """In groups, which shortens the chain of additions that wait for each other."""
+    sums: list[Traced] = []
+    size = _group_size(len(rates))
+    for first in range(0, len(rates), size):
+        within = itertools.accumulate(rates[first : first + size])
+        sums += [sums[first - 1] + partial if first else partial for partial in within]
+    return sums or [as_traced(0.0)]
 
 
 def _fire_twins(
     column: Column, rates: list[list[Traced]], sound: Any, busy: Any
-) -> list[list[Traced]]:
+) -> tuple[list[list[Traced]], Traced]:
     """Each reaction's share of the total is its larger rate. A world fires below its own rate.
 
     As unsigned integers, floats keep their order and negatives and NaN come last. So one
@@ -76,9 +89,16 @@ def _fire_twins(
         [(r if r.never_negative else absolute(r)).reinterpret("bits") for r in own] for own in rates
     ]
     shares = [maximum(*pair).reinterpret("float") for pair in zip(*bits, strict=True)]
-    place = tick(column, 2, functools.reduce(operator.add, shares or [0.0]), sound, busy)
-    offsets = [x.reinterpret("bits") for x in itertools.accumulate([place, *shares], operator.sub)]
-    return [[offset < rate for offset, rate in zip(offsets, own, strict=False)] for own in bits]
+    edges = _running_sums(shares)
+    place, fires = tick(column, 2, edges[-1], sound, busy)
+    offsets = [place]
+    for at, share in enumerate(shares):
+        group_ends = (at + 1) % _group_size(len(shares)) == 0
+        offsets.append(place - edges[at] if group_ends else offsets[-1] - share)
+    offsets = [offset.reinterpret("bits") for offset in offsets]
+    return [
+        [offset < rate for offset, rate in zip(offsets, own, strict=False)] for own in bits
+    ], fires
 
 
 def _pick_below(below: list[Traced], steps: tuple[float, ...]) -> Any:
@@ -104,14 +124,17 @@ def step_vector(typing_context: Any, state: Any, lane: Any, worlds: Any, listing
             lane_step, worlds=worlds.literal_value, listing=listing.literal_value
         )
         # In a function of its own the constants stay in memory. Inlined, they crowd the registers.
+        # It stores through a second pointer, which rules out masked stores: the next load would stall.
         name = builder.module.get_unique_name(f"{builder.function.name}.step")
-        function = ir.Function(builder.module, ir.FunctionType(ir.VoidType(), [data.type]), name)
+        function = ir.Function(
+            builder.module, ir.FunctionType(ir.VoidType(), [data.type] * 2), name
+        )
         function.linkage, function.attributes.alignstack = "internal", 64
         function.attributes.add("noinline")
         body = ir.IRBuilder(function.append_basic_block())
-        emit_step(body, function.args[0], VECTOR, LANES, step)
+        emit_step(body, function.args, VECTOR, LANES, step)
         body.ret_void()
-        builder.call(function, [builder.gep(data, [arguments[1]], inbounds=True)])
+        builder.call(function, [builder.gep(data, [arguments[1]], inbounds=True)] * 2)
 
     return numba.void(state, numba.intp, worlds, listing), generate
 

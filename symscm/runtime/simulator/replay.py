@@ -14,14 +14,14 @@ from symscm.runtime.simulator.step import (
     STOP_ROW,
     TIME_ROW,
     Column,
+    next_place,
     random_uniform,
     scalar_step,
-    tick,
 )
 from symscm.runtime.simulator.tables import fire, rate_of
 
 REPLAYED, IMPOSSIBLE_EVENT, FAULTY_RATE = range(3)
-clock_step = scalar_step(tick)
+clock_step = scalar_step(next_place)
 
 
 @scalar_step

@@ -136,19 +136,22 @@ def run_events(column: Column, worlds: int) -> tuple[Any, Any]:
     return busy, sound
 
 
-def tick(column: Column, worlds: int, total: Any, sound: Any = True, busy: Any = False) -> Traced:
-    """Draw the next firing. Returns its place below ``total``, or infinity if there is none.
+def tick(
+    column: Column, worlds: int, total: Any, sound: Any = True, busy: Any = False
+) -> tuple[Traced, Traced]:
+    """Draw the next firing. Returns its place below ``total``, and whether it happens now.
 
     A trajectory that would pass its next grid time stands still, random state and all, until it
     has been recorded. So the grid never changes the path. A fault makes its arrival NaN.
     """
     arrival = column[TIME_ROW] + column[WAIT_ROW] / total
     place = column[PICK_ROW] * total
+    in_time: Any = True
     if EQUATIONS.alarms:
         alarm = functools.reduce(
             minimum, (next_alarm(EQUATIONS, World(column, w)) for w in range(worlds))
         )
-        place, arrival = where(arrival < alarm, place, math.inf), minimum(alarm, arrival)
+        in_time, arrival = arrival < alarm, minimum(alarm, arrival)
     arrival = where((total < math.inf) & sound, arrival, math.nan)
     moves = arrival <= column[STOP_ROW]
     if busy is not False:
@@ -162,26 +165,37 @@ def tick(column: Column, worlds: int, total: Any, sound: Any = True, busy: Any =
         column[row] = where(moves, value, column[row])
     column[TIME_ROW] = where(moves, arrival, column[TIME_ROW])
     column[ARRIVAL_ROW], column[TOTAL_ROW] = arrival, total
-    return where(moves, place, math.inf)
+    return place, moves & in_time
+
+
+def next_place(
+    column: Column, worlds: int, total: Any, sound: Any = True, busy: Any = False
+) -> Traced:
+    """As ``tick``, in one number: infinity where nothing fires."""
+    place, fires = tick(column, worlds, total, sound, busy)
+    return where(fires, place, math.inf)
 
 
 def emit_step(
     builder: Any, data: Any, width: int, stride: int, step: Callable[[Column], Any]
 ) -> Any:
-    """Trace a step, and emit it for ``width`` columns at ``data``. Rows lie ``stride`` apart."""
+    """Trace a step, and emit it for ``width`` columns.
 
-    def address(row: int) -> Any:
-        pointer = builder.gep(data, [numba.core.cgutils.intp_t(row * stride)], inbounds=True)
+    ``data`` has the pointers to load from and to store to, with rows ``stride`` apart.
+    """
+
+    def address(side: int, row: int) -> Any:
+        pointer = builder.gep(data[side], [numba.core.cgutils.intp_t(row * stride)], inbounds=True)
         return builder.bitcast(pointer, emit.type_of("float").as_pointer())
 
-    emit = Emitter(builder, width, lambda row: builder.load(address(row), align=8))
+    emit = Emitter(builder, width, lambda row: builder.load(address(0, row), align=8))
     column = Column()
     result = emit(step(column))
     for row, value in list(column.items()):
         if getattr(value, "operation", None) != "input" or value.arguments != (row,):
             emit(column.inputs.get(row, 0))  # whatever else reads the old value gets it
             builder.store(
-                builder.bitcast(emit(value), emit.type_of("float")), address(row), align=8
+                builder.bitcast(emit(value), emit.type_of("float")), address(1, row), align=8
             )
     return result
 
@@ -195,7 +209,7 @@ def scalar_step(step: Callable[[Column, int, Traced], Any]) -> Any:
             data = context.make_array(column)(context, builder, arguments[0]).data
             given = Traced("given", (arguments[2],), "float")
             return emit_step(
-                builder, data, 1, 1, lambda rows: step(rows, worlds.literal_value, given)
+                builder, (data, data), 1, 1, lambda rows: step(rows, worlds.literal_value, given)
             )
 
         return numba.float64(column, worlds, numba.float64), generate

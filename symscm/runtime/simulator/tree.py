@@ -14,6 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from symscm.runtime.resources import private_zeros
 from symscm.runtime.simulator.network import EQUATIONS
 from symscm.runtime.simulator.step import (
     ARRIVAL_ROW,
@@ -21,9 +22,9 @@ from symscm.runtime.simulator.step import (
     PICK_ROW,
     STOP_ROW,
     Column,
+    next_place,
     run_events,
     scalar_step,
-    tick,
 )
 from symscm.runtime.simulator.tables import fire, forms_and_tables, rate_of
 
@@ -42,16 +43,16 @@ def kernel_workspace(worlds: int) -> Any:
     """Tables, rates by reaction and world, each node's weight, and each node's running sum."""
     return (
         forms_and_tables()[1],
-        np.zeros(REACTION_COUNT * worlds),
-        np.zeros(NODES),
-        np.zeros(NODES),
+        private_zeros(REACTION_COUNT * worlds),
+        private_zeros(NODES),
+        private_zeros(NODES),
     )
 
 
 @scalar_step
 def tick_step(column: Column, worlds: int, total: Any) -> Any:
     busy, sound = run_events(column, worlds)
-    return tick(column, worlds, total, sound, busy)
+    return next_place(column, worlds, total, sound, busy)
 
 
 @intrinsic
