@@ -15,7 +15,7 @@ import pandas as pd
 import symscm
 from benchmarks.networks import random_switches
 
-SIZES = (5, 50, 500)  # proteins, with three reactions each
+SIZES = (5, 25, 250)  # proteins, with three reactions each
 COMMANDS = {
     "derive": "",
     "generate": "",

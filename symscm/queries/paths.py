@@ -22,6 +22,7 @@ SNAPSHOTS = 40_000  # of twins, to condition on
 FEWEST_SNAPSHOTS = 2_000
 SNAPSHOTS_OF_A_RUN = 10
 EVENT_BUDGET = 2e10  # events times reactions that a default query may take: some seconds
+TREE_EVENT_COST = 350  # an event of a large network costs as much as one among this many reactions
 ENOUGH_MATCHES = 100
 NEIGHBOURS = 600
 
@@ -41,7 +42,7 @@ def cost_of_run(worlds: Sequence[World]) -> float:
     """The work of reaching equilibrium once, in the unit of EVENT_BUDGET."""
     time = max(world.burn_in for world in worlds)
     return sum(world.events_until(time) for world in worlds) * min(
-        len(worlds[0].equations.reactions) + 10, 200
+        len(worlds[0].equations.reactions) + 10, TREE_EVENT_COST
     )
 
 

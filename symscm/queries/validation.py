@@ -22,7 +22,7 @@ from symscm.queries.worlds import World, reached, world_of
 from symscm.runtime.errors import SymscmError, check_count, random_generator
 from symscm.runtime.interventions import Do
 
-SCORED_CELLS = 400
+SCORED_CELLS, SCORED_AMOUNTS = 400, 8000  # at most; the second is over all species
 # A difference counts once it is both clear of chance and this large.
 MEAN_TOLERANCE, SPREAD_TOLERANCE, CORRELATION_TOLERANCE = 0.2, 0.1, 0.1
 
@@ -71,7 +71,7 @@ def validate(
     other = _default_intervention(factual) if do is None else world_of(network, do).counted
     if factual.uncountable:
         raise SymscmError(factual.uncountable)
-    affordable = 10 * EVENT_BUDGET / cost_of_run([factual, other])
+    affordable = 4 * EVENT_BUDGET / cost_of_run([factual, other])
     if runs is None and affordable < 100:
         raise SymscmError(
             f"One run of {network.name} takes about {factual.events_until(factual.burn_in):.0e} "
@@ -92,11 +92,18 @@ def validate(
     moved = [
         name for name in names if name in reached(factual, other) and name not in other.setting.held
     ]
-    cells, truth = process[:SCORED_CELLS], twin[:SCORED_CELLS]
-    scores, answers, notes = {}, {}, []
+    scored = min(SCORED_CELLS, max(SCORED_AMOUNTS // len(names), 20))
+    cells, truth = process[:scored], twin[:scored]
+    scores, notes = {}, []
+    answers: dict[str, Any] = {}
     for method in ("auto", "lna", "quantile", "gaussian"):
         try:
-            answers[method] = answer = counterfactual(network, cells, other.do, 200, method, random)
+            same = "auto" in answers and answers["auto"].method == method
+            answers[method] = answer = (
+                answers["auto"]
+                if same
+                else counterfactual(network, cells, other.do, 200, method, random)
+            )
         except SymscmError as refusal:
             notes.append(f"The method {method} refuses: {refusal}")
             continue
