@@ -128,6 +128,7 @@ def judge_biomodel(model, molecules_per_unit=1):
             scm, gillespie = import_file(package / "scm.py"), import_file(package / "gillespie.py")
             found = symscm.equilibrium(network)
             answers = {"equilibrium": found, "gillespie.py": gillespie.equilibrium()}
+            scm.torch.manual_seed(0)
             draws = [*scm.model().values(), *symscm.sample(network, 20, seed=0).to_numpy().T]
     except ValueError as refusal:  # the generated modules have their own SymscmError
         if not type(refusal).__name__.endswith(("SymscmError", "EquilibriumError", "AmountError")):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -75,7 +76,14 @@ __all__ = sorted(name for names in _HOMES.values() for name in names.split())
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names.split():
-            return getattr(importlib.import_module(f"symscm.{home}"), name)
+            collecting = gc.isenabled()
+            gc.disable()  # importing makes many objects and no garbage; collecting only slows it
+            try:
+                globals()[name] = getattr(importlib.import_module(f"symscm.{home}"), name)
+            finally:
+                if collecting:
+                    gc.enable()
+            return globals()[name]
     raise AttributeError(f"module 'symscm' has no attribute {name!r}")
 
 

@@ -184,7 +184,8 @@ def labelled(variables: Mapping[str, np.ndarray], coordinates: Mapping[str, Any]
             name: xr.Variable(tuple(dimensions), values, fastpath=True)
             for name, values in variables.items()
         },
-        {name: labels for name, labels in dimensions.items() if labels is not None},
+        # For anything but an Index, xarray imports Dask and Pint to see whether it is theirs.
+        {name: pd.Index(labels) for name, labels in dimensions.items() if labels is not None},
     )
 
 
