@@ -227,3 +227,11 @@ def test_a_chain_abducts_outside_its_first_table(model):
     tail = stats.poisson.logsf(np.arange(200), 7)
     low, high = (np.argmax(tail <= stats.poisson.logsf(count, 5)) for count in (89, 90))
     assert low <= counts.min() and counts.max() <= high
+
+
+@pytest.mark.parametrize("draws", [1, 2])
+def test_few_draws_still_weigh_the_hidden_parent(scm, draws):
+    counts = np.arange(101)
+    law = stats.binom.pmf(counts, 100, 0.5) * stats.binom.pmf(62, 100, chance_of_k2(counts))
+    k3 = scm.abduct({"K2": np.full(2000, 62)}, draws, seed=0).factual["K3"][:, 0]
+    assert_follows(k3, dict(enumerate(law / law.sum())))

@@ -389,3 +389,13 @@ def test_dask_gives_the_same_bits_without_a_shared_disk_and_past_a_killed_worker
             for more in ([], ["--scheduler", cluster.scheduler_address])
         ]
         assert printed[0] == printed[1]
+
+
+@pytest.mark.parametrize("method", ["ssa", "ode"])
+def test_triggers_carry_over_into_a_late_intervention(model, method):
+    network = model(
+        "X => ; X; X = 0; species A = 0, B = 0; E: at X > 50: A = A + 1; F: at time > 1: B = B + 1"
+    )
+    paths = symscm.simulate(network, [4, 6], do={"X": symscm.Initial(99)}, method=method, start=5)
+    assert paths["A"][0].to_numpy().tolist() == [0, 1]
+    assert paths["B"][0].to_numpy().tolist() == [1, 1]

@@ -16,7 +16,7 @@ from symscm.queries.simulation import named_paths, recorded_names
 from symscm.queries.worlds import World
 from symscm.runtime.errors import SymscmError
 from symscm.runtime.observations import Observations
-from symscm.runtime.resources import Progress, allocate
+from symscm.runtime.resources import MAX_EVENTS, Progress, allocate
 
 SNAPSHOTS = 40_000  # of twins, to condition on
 FEWEST_SNAPSHOTS = 2_000
@@ -35,7 +35,7 @@ class Schedule:
     start: float = 0.0
     runs: int | None = None
     executor: Any = None
-    max_events: float = 1e10
+    max_events: float = MAX_EVENTS
 
 
 def cost_of_run(worlds: Sequence[World]) -> float:

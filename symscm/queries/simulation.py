@@ -16,13 +16,8 @@ from symscm.queries.modules import simulator_of
 from symscm.queries.remote import spread_over
 from symscm.runtime.equations import CLOCK, Equations
 from symscm.runtime.errors import SymscmError, check_count, unknown_name
-from symscm.runtime.interventions import (
-    Do,
-    by_names,
-    form_of,
-    value_of,
-    with_value,
-)
+from symscm.runtime.interventions import Do, by_names, form_of, value_of, with_value
+from symscm.runtime.resources import MAX_EVENTS
 
 
 def simulate(
@@ -38,7 +33,7 @@ def simulate(
     species: Sequence[str] | None = None,
     summary: bool = False,
     start: float = 0.0,
-    max_events: float = 1e10,
+    max_events: float = MAX_EVENTS,
 ) -> xr.Dataset:
     """Trajectories from the initial state at time 0: a variable for each species, by (run, time).
 

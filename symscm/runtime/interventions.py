@@ -47,7 +47,7 @@ class Scale:
 class Setting:
     """A network's numbers under an intervention."""
 
-    values: dict[str, Array]  # parameters and initial amounts
+    values: dict[Any, Array]  # parameters and initial amounts
     held: frozenset[str]  # the species that stay at their initial amount
     pushed: frozenset[str]  # those of them where a molecule that enters pushes another out
     supplied: frozenset[str] = frozenset()  # those of them that are outside their totals

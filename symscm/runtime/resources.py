@@ -12,6 +12,8 @@ import numpy as np
 
 from symscm.runtime.errors import SymscmError
 
+MAX_EVENTS = 1e10  # by default, a run that is heading for more is refused
+
 
 class Progress:
     """A line on standard error, for work that has taken over two seconds."""

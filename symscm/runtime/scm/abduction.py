@@ -1,5 +1,6 @@
 """Counterfactuals in three steps: abduct the noise, intervene, and predict."""
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from symscm.runtime.scm.sites import Count, Normal
 from symscm.runtime.scm.structure import Amounts, as_method, generator_for, setting_for, unfold
 
 MOST_PARTICLES = 4_000_000  # over all cells of one call
+PILOT_PARTICLES = 100
 LEAST_EFFECTIVE_SIZE = 10
 RELAXATION = 0.5  # the error, in molecules, that stands in for an exact match where none can occur
 
@@ -117,17 +119,18 @@ def abduct(
     seen = completed(EQUATIONS, setting, read_observations(EQUATIONS, observed, noise))
     if inference == "svi":
         fitted = _fit_noise(setting, seen, method, draws, steps, random)
-        sampler = _Sampler(setting, seen, method, draws, random, fitted)
+        sampler = _Sampler(setting, seen, method, random, draws, fitted)
         return sampler.result(torch.full((seen.cells,), math.nan))
-    sampler = _Sampler(setting, seen, method, draws, random)
-    if sampler.log_weight.shape[1] == 1 and sampler.log_weight.isfinite().all():
-        return sampler.result(torch.full((seen.cells,), float(draws)))
-    wanted = max(draws, 100) * draws / max(sampler.effective_size().min().item(), 0.5)
-    particles = int(
-        max(draws, min(1.5 * wanted, 200 * max(draws, 1000), MOST_PARTICLES / seen.cells))
-    )
-    sampler = _Sampler(setting, seen, method, particles, random)
-    return sampler.resampled(draws)
+    sample = functools.partial(_Sampler, setting, seen, method, random)
+    sampler = sample(draws)
+    # A single particle cannot show whether its weight depends on what was drawn.
+    probe = sample(2) if draws == 1 and sampler.has_drawn else sampler
+    if probe.log_weight.shape[1] == 1 and probe.log_weight.sum().isfinite():
+        return sampler.result(tensor(draws).expand(seen.cells))
+    pilot = sampler if draws >= PILOT_PARTICLES else sample(PILOT_PARTICLES)
+    efficiency = max(pilot.effective_size().min().item(), 0.5) / pilot.shape[1]
+    most = min(200 * max(draws, 1000), MOST_PARTICLES / seen.cells)
+    return sample(int(max(draws, min(1.5 * pilot.shape[1] / efficiency, most)))).resampled(draws)
 
 
 class _Sampler:
@@ -138,12 +141,12 @@ class _Sampler:
         setting: Setting,
         seen: Observations,
         method: str,
-        particles: int,
         random: np.random.Generator,
+        particles: int,
         fitted: Amounts | None = None,
     ) -> None:
         self.seen, self.method, self.random, self.fitted = seen, method, random, fitted
-        self.shape = (seen.cells, particles)
+        self.shape, self.has_drawn = (seen.cells, particles), False
         self.noise: Amounts = {}
         self.log_weight = torch.zeros(seen.cells, 1, dtype=torch.float64)
         self.ruled_out: dict[str, np.ndarray] = {}
@@ -155,6 +158,7 @@ class _Sampler:
                 self._weigh(name, self._fit_of(name))
 
     def _prior(self, name: str) -> Tensor:
+        self.has_drawn = True
         if self.fitted is not None:
             return self.fitted[name]
         return torch.from_numpy(self.random.standard_normal(self.shape))

@@ -8,6 +8,7 @@ import numpy as np
 
 from symscm.runtime.errors import SymscmError, listing, unknown_name
 from symscm.runtime.interventions import Do, resolve
+from symscm.runtime.resources import MAX_EVENTS
 from symscm.runtime.settling import equilibrium_of, targets_solved
 from symscm.runtime.simulator.jobs import (
     Job,
@@ -16,7 +17,7 @@ from symscm.runtime.simulator.jobs import (
     run_chunk,
 )
 from symscm.runtime.simulator.network import EQUATIONS
-from symscm.runtime.simulator.runners import MAX_EVENTS, EventPath, ReplayRunner, Runner, Spread
+from symscm.runtime.simulator.runners import EventPath, ReplayRunner, Runner, Spread
 
 
 def simulate(

@@ -11,10 +11,10 @@ State = Any  # values by name, and by the keys of event_memory
 LONGEST_CASCADE = 10_000  # events that trigger each other this often in one instant never stop
 
 
-def event_memory(equations: Equations, resumed: bool = False) -> Iterator[tuple[Any, float]]:
+def event_memory(equations: Equations) -> Iterator[tuple[Any, float]]:
     """What events keep beside the amounts, with its value at the start."""
     for event in equations.events:
-        yield ("true", event.name), float(resumed or not event.fires_at_start)
+        yield ("true", event.name), float(not event.fires_at_start)
         yield ("pending", event.name), 0.0
         for name in event.assignments:
             yield ("saved", event.name, name), 0.0

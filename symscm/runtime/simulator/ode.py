@@ -26,9 +26,7 @@ def integrate(
     equations: Equations, setting: Setting, times: np.ndarray, names: list[str]
 ) -> np.ndarray:
     """The values of some species and parameters on the grid, as (time, name)."""
-    state: dict[Any, Any] = setting.values | dict(
-        event_memory(equations, setting.values[CLOCK] > 0)
-    )
+    state: dict[Any, Any] = dict(event_memory(equations)) | setting.values
     state |= {("open", name): np.float64(name not in setting.held) for name in equations.values}
     path = np.empty((len(times), len(names)))
     done = stalls = 0

@@ -9,7 +9,7 @@ import numpy as np
 from symscm.runtime.equations import CLOCK
 from symscm.runtime.errors import SymscmError, check_count, listing, unknown_name
 from symscm.runtime.interventions import Do, Setting, by_names, form_of, in_counts, merged, resolve
-from symscm.runtime.resources import Progress, allocate
+from symscm.runtime.resources import MAX_EVENTS, Progress, allocate
 from symscm.runtime.settling import targets_solved
 from symscm.runtime.simulator.jobs import (
     Job,
@@ -31,7 +31,6 @@ from symscm.runtime.simulator.step import (
 )
 from symscm.runtime.simulator.tables import forms_and_tables
 
-MAX_EVENTS = 1e10
 # Does the work of each chunk elsewhere, and yields the results in order.
 Spread = Callable[[Callable[[Job], Any], Iterable[Job]], Iterable[Any]]
 
@@ -74,7 +73,7 @@ class Runner:
         if self.exact:
             _check_simulable()
 
-    def setting(self, do: Do | None, state: dict[str, Any] | None = None) -> Setting:
+    def setting(self, do: Do | None, state: dict[Any, Any] | None = None) -> Setting:
         setting = resolve(EQUATIONS, targets_solved(EQUATIONS, do), state)
         for name, value in setting.values.items() if do else ():
             if value.shape not in ((), (1,), (self.runs,)):
@@ -87,7 +86,7 @@ class Runner:
     def job(
         self, settings: list[Setting], times: np.ndarray, names: Sequence[str], start: float = 0.0
     ) -> Job:
-        worlds = [world_rows(s.values, s.held, s.pushed, start > 0) for s in settings]
+        worlds = [world_rows(setting) for setting in settings]
         starts = np.concatenate(np.broadcast_arrays(*worlds), axis=1)
         rows = [world * WORLD_SIZE + ROWS[name] for world in range(len(worlds)) for name in names]
         key = random_key(self.random) if start else self.random  # a later phase has its own streams
@@ -111,7 +110,9 @@ class Runner:
         if start == 0:
             return self._phase([self.setting(do) for do in both], self.times, self.names, 0)
         early, late = np.split(self.times, [np.searchsorted(self.times, start)])
-        moving = list(dict.fromkeys([*EQUATIONS.changing, *SET_BY_EVENTS]))
+        # Triggers are remembered, so that an event fires if the intervention makes its own true.
+        triggers = [("true", event.name) for event in EQUATIONS.events]
+        moving: list[Any] = list(dict.fromkeys([*EQUATIONS.changing, *SET_BY_EVENTS, *triggers]))
         before = self._phase([self.setting(given)], np.append(early, start), self.names + moving, 0)
         state = dict(zip(moving, before[:, -1, 0, len(self.names) :].T, strict=True))
         # A change of the initial state in `given` has been made, and must not be made again.
@@ -119,6 +120,8 @@ class Runner:
             k: a for k, a in by_names(given).items() if k not in state or form_of(a) != "Initial"
         }
         settings = [self.setting(merged(lasting, do), state) for do in interventions]
+        for setting in settings:
+            setting.values.update({key: state[key] for key in triggers})
         after = self._phase(settings, late, self.names, start)
         shared = np.repeat(before[:, :-1, :, : len(self.names)], len(settings), axis=2)
         return np.concatenate([shared, after], axis=1)

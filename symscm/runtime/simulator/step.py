@@ -11,6 +11,7 @@ from numba.extending import intrinsic
 
 from symscm.runtime.arrays import absolute, floor, minimum, where
 from symscm.runtime.equations import CLOCK, Reaction
+from symscm.runtime.interventions import Setting
 from symscm.runtime.simulator.events import (
     LONGEST_CASCADE,
     apply_one_event,
@@ -217,11 +218,10 @@ def scalar_step(step: Callable[[Column, int, Traced], Any]) -> Any:
     return compiled
 
 
-def world_rows(
-    values: dict[Any, Any], held: frozenset[str], pushed: frozenset[str], resumed: bool
-) -> np.ndarray:
+def world_rows(setting: Setting) -> np.ndarray:
     """A world's rows at the start: one column, or one for each run where a value varies."""
-    rows = values | dict(event_memory(EQUATIONS, resumed)) | {("one",): 1.0}
+    values, held, pushed = setting.values, setting.held, setting.pushed
+    rows: dict[Any, Any] = dict(event_memory(EQUATIONS)) | values | {("one",): 1.0}
     for name in EQUATIONS.changing:
         rows["free", name] = float(name not in held or name in pushed)
     for name in PUSHABLE:
