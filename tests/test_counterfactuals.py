@@ -231,3 +231,20 @@ def test_the_scm_keeps_the_state_that_a_passing_pulse_leaves(model):
     with pytest.warns(SymscmWarning, match="several stable states"):
         cells = symscm.sample(network, 500, method="gaussian", seed=0)
     assert cells["V"].mean() == pytest.approx(198, abs=3)
+
+
+def test_the_observed_stable_state_is_found_in_any_unit(model):
+    tiny = TOGGLE.replace("200", "2e-4").replace("20)", "2e-5)").replace("150", "1.5e-4")
+    with pytest.warns(SymscmWarning, match="several stable states"):
+        answer = symscm.counterfactual(model(tiny), {"V": [2e-6, 2e-4]}, {}, 9, "gaussian", seed=0)
+    assert len(answer.verdicts) == 2
+
+
+def test_cells_with_different_gaps_and_inputs_keep_their_rows(mapk):
+    cells = pd.DataFrame({"E1": [1, 3, 1, 3], "K3": [50, np.nan, 41, 70], "K2": [71, 80, 60, 75]})
+    answer = symscm.counterfactual(mapk, cells, {"v_inh_K": 2}, 40_000, "gaussian", seed=0)
+    assert answer.factual["K3"].mean("draw").to_numpy() == pytest.approx([50, 75, 41, 70], abs=0.5)
+    assert (answer.factual["K3"].std("draw") > 0).to_numpy().tolist() == [0, 1, 0, 0]
+    assert (answer.samples["K2"].to_numpy() == cells[["K2"]].to_numpy()).all()
+    chance = cells["K2"].to_numpy() / (cells["K2"].to_numpy() + 20)
+    assert answer.samples["K"].mean("draw").to_numpy() == pytest.approx(100 * chance, abs=0.1)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symscm.queries.draws import alike_rows
 from symscm.queries.linear import Linear
 from symscm.queries.lna import Reading
 from symscm.queries.worlds import World, world_of
@@ -39,56 +40,50 @@ def alike_cells(
             )
         if (seen.values[name] < 0).any():
             raise impossible(seen.values[name] < 0, f"{name} is negative")
-    table = np.array(
-        [np.nan_to_num(seen.values[name], nan=base.setting.values[name]) for name in inputs]
+    usual = [base.setting.values[name] for name in inputs]
+    levels = np.where(np.isnan(table := seen.table(inputs)), usual, table)
+    for cells in alike_rows(levels):
+        unusual = {k: x for k, x, y in zip(inputs, levels[cells[0]], usual, strict=True) if x != y}
+        factual = world_of(network, base.do | unusual).counted
+        other = world_of(network, merged(base.do | unusual, do)).counted
+        if at_equilibrium and factual.settles and factual.other_states:
+            yield from _by_stable_state(cells, factual, other, seen[cells], by_names(do))
+            continue
+        settling = (world for world in (factual, other) if at_equilibrium and world.settles)
+        for note in dict.fromkeys(note for world in settling for note in world.notes):
+            warn(note)
+        yield cells, factual, other
+
+
+def _by_stable_state(
+    cells: np.ndarray, factual: World, other: World, seen: Observations, do: dict[str, Any]
+) -> Iterator[tuple[np.ndarray, World, World]]:
+    warn(
+        "There are several stable states. Each cell starts from the one that it was observed in, "
+        "or else from the initial state."
     )
-    levels, level_of = np.unique(
-        table.reshape(len(inputs), seen.cells).T, axis=0, return_inverse=True
-    )
-    for number, level in enumerate(levels):
-        cells = np.flatnonzero(level_of == number)
-        given = base.do | {
-            name: x for name, x in zip(inputs, level, strict=True) if x != base.setting.values[name]
-        }
-        factual = world_of(network, given).counted
-        other = world_of(network, merged(given, do)).counted
-        several = at_equilibrium and factual.settles and factual.other_states
-        state_of = _likeliest_state(factual, seen[cells]) if several else np.zeros(len(cells), int)
-        if at_equilibrium and not several:
-            for note in dict.fromkeys(
-                note for world in (factual, other) if world.settles for note in world.notes
-            ):
-                warn(note)
-        if several:
-            warn(
-                "There are several stable states. Each cell starts from the one that it was "
-                "observed in, or else from the initial state."
-            )
-        for state in np.unique(state_of):
-            if state == 0:
-                yield cells[state_of == 0], factual, other
-            else:
-                worlds = _started_from(factual, factual.other_states[state - 1], by_names(do))
-                yield cells[state_of == state], *worlds
+    state_of = _likeliest_state(factual, seen)
+    for state in np.unique(state_of):
+        start = factual.other_states[state - 1]
+        worlds = _started_from(factual, start, do) if state else (factual, other)
+        yield cells[state_of == state], *worlds
 
 
 def _likeliest_state(world: World, seen: Observations) -> np.ndarray:
     names = [name for name in seen.values if name not in world.equations.inputs]
-    misfits = []
-    for amounts in (world.steady.amounts, *world.other_states):
-        reading = Reading(
-            world,
-            Linear(world.kinetics, settle(world.kinetics, amounts)),
-            names,
-            np.array([seen.noise[n] for n in names]),
-        )
-        variances = reading.variance.diagonal() + 0.25  # half a molecule, so that none is 0
-        terms = [
-            (seen.values[n] - mean) ** 2 / v + np.log(v)
-            for n, mean, v in zip(names, reading.mean, variances, strict=True)
-        ]
-        misfits.append(np.nansum([np.zeros(seen.cells), *terms], axis=0))
-    return np.argmin(misfits, axis=0)
+    noise = np.array([seen.noise[name] for name in names])
+    readings = [
+        Reading(world, Linear(world.kinetics, settle(world.kinetics, amounts)), names, noise)
+        for amounts in (world.steady.amounts, *world.other_states)
+    ]
+    means = np.array([reading.mean for reading in readings])[:, None]
+    variances = np.array([reading.variance.diagonal() for reading in readings])[:, None]
+    if world.uncountable:  # these are no molecules, so their noise says nothing: go by distance
+        variances = np.ptp(means, axis=0) ** 2 + 0 * variances
+    # A reading may have any unit, so the gap between the states sets its least spread.
+    variances = variances + (np.ptp(means, axis=0) / 100) ** 2 + (1e-6 * means) ** 2 + 1e-200
+    misfits = (seen.table(names) - means) ** 2 / variances + np.log(variances)
+    return np.nansum(misfits, axis=-1).argmin(0)
 
 
 def restarted_at(world: World, state: np.ndarray) -> dict[str, Any]:
@@ -122,9 +117,9 @@ def _started_from(world: World, state: np.ndarray, do: dict[str, Any]) -> tuple[
         for s in pool
     }
     kept = {name: action for name, action in moved.items() if name not in as_usual}
-    return world_of(world.network, world.do | moved).counted, world_of(
-        world.network, merged(world.do | kept, do)
-    ).counted
+    factual = world_of(world.network, world.do | moved)
+    other = world_of(world.network, merged(world.do | kept, do))
+    return factual.counted, other.counted
 
 
 def checked(world: World, seen: Observations) -> Observations:

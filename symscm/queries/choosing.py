@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from symscm.queries.paths import EVENT_BUDGET, cost_of_run
 from symscm.queries.worlds import World
 from symscm.runtime.errors import SymscmError, unknown_name, warn
-from symscm.runtime.resources import waiting
+from symscm.runtime.resources import MAX_EVENTS, waiting
 from symscm.runtime.steady import NegativeAmountError
 
 METHODS = ("auto", "quantile", "gaussian", "lna", "paths")
 CHOSEN = "it was asked for"
+TIMED = "the question is about a given time"
+Result = TypeVar("Result")
 
 
 def check_method(method: str) -> None:
@@ -41,14 +44,21 @@ def choose(worlds: Sequence[World], runs: int) -> tuple[str, str]:
     return "lna", f"{doubt}, but the process cannot be simulated in a few seconds"
 
 
-def event_limit(worlds: Sequence[World]) -> float:
-    """Runs that auto has started and that head far past its estimate have left the equilibrium."""
-    return 100 * sum(world.events_until(world.burn_in) for world in worlds) + 1e6
+def attempt(
+    worlds: Sequence[World], method: str, reason: str, answer: Callable[[str, float], Result]
+) -> tuple[Result, str, str]:
+    """``answer(method, max_events)``, and the method and reason that hold in the end.
 
-
-def instead_of_paths(worlds: Sequence[World], refusal: SymscmError) -> tuple[str, str]:
-    """What auto falls back on when the simulator refuses."""
-    if any(world.steady.relaxation == 0 for world in worlds):
-        raise refusal
-    warn(f"The Gaussian answer is rough, but exact runs failed. {refusal}")
-    return "lna", "exact runs failed"
+    Where it was auto that chose paths and the simulator refuses, lna stands in.
+    """
+    if method != "paths" or reason in (CHOSEN, TIMED):
+        return answer(method, MAX_EVENTS), method, reason
+    # Runs that head far past the estimate have left the equilibrium.
+    limit = 100 * sum(world.events_until(world.burn_in) for world in worlds) + 1e6
+    try:
+        return answer(method, limit), method, reason
+    except SymscmError as refusal:
+        if any(world.steady.relaxation == 0 for world in worlds):
+            raise
+        warn(f"The Gaussian answer is rough, but exact runs failed. {refusal}")
+    return answer("lna", limit), "lna", "exact runs failed"

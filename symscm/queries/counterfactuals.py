@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,8 @@ import pandas as pd
 
 from symscm.network import Network
 from symscm.queries.cases import alike_cells, checked
-from symscm.queries.choosing import CHOSEN, check_method, choose, event_limit, instead_of_paths
+from symscm.queries.choosing import CHOSEN, TIMED, attempt, check_method, choose
+from symscm.queries.draws import Draws, joined, make_consistent, named_draws
 from symscm.queries.lna import lna_draws
 from symscm.queries.paths import (
     FEWEST_SNAPSHOTS,
@@ -20,18 +22,14 @@ from symscm.queries.paths import (
     path_draws,
     too_few_runs,
 )
-from symscm.queries.results import Counterfactual
+from symscm.queries.results import Counterfactual, Verdict
 from symscm.queries.simulation import labelled, twins
-from symscm.queries.worlds import World, reached, world_of
+from symscm.queries.worlds import World, world_of
+from symscm.runtime.arrays import span
 from symscm.runtime.errors import SymscmError, check_count, random_generator, warn
 from symscm.runtime.interventions import Do, by_names
-from symscm.runtime.observations import (
-    Noise,
-    Observations,
-    read_observations,
-)
-from symscm.runtime.resources import allocate
-from symscm.runtime.settling import named_amounts
+from symscm.runtime.observations import Noise, Observations, read_observations
+from symscm.runtime.resources import check_fits
 
 
 def counterfactual(
@@ -75,7 +73,7 @@ def counterfactual(
     base, random = world_of(network, given), random_generator(seed)
     seen = read_observations(base.equations, observed, noise)
     schedule = Schedule(time, start, runs, executor)
-    if (time is not None or start or path is not None) and method not in ("auto", "paths"):
+    if (schedule.timed or path is not None) and method not in ("auto", "paths"):
         raise SymscmError(
             f"The method {method} describes an equilibrium. "
             "Use method='paths' with time, start or path."
@@ -84,174 +82,99 @@ def counterfactual(
         raise SymscmError(
             f"inference={inference!r} belongs to the paper's SCM. Use it with method='gaussian'."
         )
-    names = [*base.equations.species, *base.equations.outputs]
-    answer = Answer.empty(len(names), seen.cells, draws)
-    if path is not None:
-        if time is None or seen.values:
-            raise SymscmError(
-                "A path fixes the whole cell. Give observed={} and the time at which the record "
-                "ends."
-            )
-        paths = twins(network, time, do, draws, random, given=given, start=start, path=path)
-        answer.amounts[:] = np.stack([paths[name].to_numpy() for name in names], 1).reshape(
-            answer.amounts.shape
-        )
-        answer.note(np.arange(1), "paths", "a recorded path can be conditioned on exactly", draws)
-    else:
+    check_fits((2, len(base.equations.readable), seen.cells, draws))
+    question = _Question(draws, method, schedule, inference, random)
+    verdicts: list[Verdict] = []
+
+    def parts() -> Iterator[tuple[np.ndarray, Sequence[Draws]]]:
         for cells, factual, other in alike_cells(base, seen, do, time is None):
-            _answer(answer, cells, factual, other, seen[cells], method, schedule, inference, random)
-    unsupported = np.flatnonzero(answer.support == 0)
-    if len(unsupported) and (method != "auto" or len(unsupported) == seen.cells):
-        raise too_few_runs(unsupported)
-    if len(unsupported):
-        warn(f"Their draws are NaN: {too_few_runs(unsupported)}")
-    cases = (
-        observed.index.to_flat_index()
-        if isinstance(observed, pd.DataFrame) and len(observed) == seen.cells
-        else np.arange(seen.cells)
-    )
-    factual_set, samples = (
-        labelled(dict(zip(names, world, strict=True)), {"case": np.asarray(cases), "draw": None})
-        for world in answer.amounts
-    )
-    return Counterfactual(
-        samples,
-        factual_set,
-        by_names(do),
-        tuple(answer.methods),
-        tuple(answer.reasons),
-        answer.support,
-        tuple(answer.at_odds),
-    )
+            for pair, verdict in question.answers(cells, factual, other, seen[cells]):
+                verdicts.append(verdict)
+                yield verdict.cells, pair
 
-
-@dataclass
-class Answer:
-    """The result while it is filled in, some cells at a time."""
-
-    amounts: np.ndarray  # (world, name, cell, draw)
-    methods: np.ndarray
-    reasons: np.ndarray
-    support: np.ndarray
-    at_odds: list[dict[str, float]]
-
-    @classmethod
-    def empty(cls, names: int, cells: int, draws: int) -> Answer:
-        texts = [np.full(cells, "", dtype=object) for _ in range(2)]
-        return cls(
-            allocate((2, names, cells, draws)),
-            texts[0],
-            texts[1],
-            np.zeros(cells),
-            [{} for _ in range(cells)],
+    if path is None:
+        pair = joined(parts(), seen.cells, draws)
+    elif time is None or seen.values:
+        raise SymscmError(
+            "A path fixes the whole cell. Give observed={} and the time at which the record ends."
         )
-
-    def note(self, cells: np.ndarray, method: str, reason: str, support: Any) -> None:
-        self.methods[cells], self.reasons[cells], self.support[cells] = method, reason, support
-
-
-def _answer(
-    answer: Answer,
-    cells: np.ndarray,
-    factual: World,
-    other: World,
-    seen: Observations,
-    method: str,
-    schedule: Schedule,
-    inference: str,
-    random: np.random.Generator,
-) -> None:
-    seen, draws, reason = checked(factual, seen), answer.amounts.shape[-1], CHOSEN
-    automatic, timed = method == "auto", schedule.time is not None or schedule.start > 0
-    if automatic and timed:
-        method, reason = "paths", "the question is about a given time"
-    elif automatic:
-        method, reason = choose([factual, other], FEWEST_SNAPSHOTS // SNAPSHOTS_OF_A_RUN)
-    support: Any = draws
-    if method == "paths":
-        guessed = automatic and not timed
-        limited = (
-            replace(schedule, max_events=event_limit([factual, other])) if guessed else schedule
-        )
-        try:
-            amounts, support = path_draws(factual, other, seen, draws, limited, random)
-        except SymscmError as refusal:
-            if not guessed:
-                raise
-            method, reason = instead_of_paths([factual, other], refusal)
-    if method == "lna":
-        changing, at_odds = lna_draws([factual, other], seen, draws, random)
-        amounts = named_draws([factual, other], changing)
-        for cell, suspects in zip(cells, at_odds, strict=True):
-            answer.at_odds[cell] = suspects
-    elif method != "paths":
-        from symscm.queries.structural import structural_draws
-
-        amounts, support = structural_draws(factual, other, seen, draws, method, inference, random)
-    make_consistent(amounts, factual, other, seen, timed)
-    if len(cells) == len(answer.support):
-        answer.amounts = amounts
     else:
-        answer.amounts[:, :, cells] = amounts
-    answer.note(cells, method, reason, support)
-    rare = np.flatnonzero(answer.support[cells] == 0)
-    if (
-        len(rare)
-        and automatic
-        and not timed
-        and min(factual.steady.relaxation, other.steady.relaxation) > 0
-    ):
-        _answer(answer, cells[rare], factual, other, seen[rare], "lna", schedule, inference, random)
-        answer.reasons[cells[rare]] = (
-            "too few simulated runs resemble the cell, so a rate may be wrong"
+        paths = twins(network, time, do, draws, random, given=given, start=start, path=path)
+        pair = [{str(name): x.to_numpy()[at].T for name, x in paths.items()} for at in (0, 1)]
+        reason = "a recorded path can be conditioned on exactly"
+        verdicts.append(Verdict(np.arange(1), "paths", reason, draws))
+    support = np.empty(seen.cells)
+    for verdict in verdicts:
+        support[span(verdict.cells)] = verdict.support
+    if len(unsupported := np.flatnonzero(support == 0)):
+        if method != "auto" or len(unsupported) == seen.cells:
+            raise too_few_runs(unsupported)
+        warn(f"Their draws are NaN: {too_few_runs(unsupported)}")
+        blank = np.where(support == 0, np.nan, 0)[:, None]
+        pair = [{name: values + blank for name, values in world.items()} for world in pair]
+    labels = isinstance(observed, pd.DataFrame) and len(observed) == seen.cells
+    cases = observed.index.to_flat_index() if labels else pd.RangeIndex(seen.cells)  # type: ignore[union-attr]
+    shape, names = (seen.cells, draws), base.equations.readable
+    factual, samples = (
+        labelled(
+            {n: np.broadcast_to(world[n], shape) for n in names}, {"case": cases, "draw": None}
         )
-
-
-def named_draws(worlds: list[World], changing: np.ndarray) -> np.ndarray:
-    """From the changing species to every species and output, as (world, name, cell, draw)."""
-    equations = worlds[0].equations
-    amounts = allocate(
-        (len(worlds), len(equations.species) + len(equations.outputs), *changing.shape[2:])
+        for world in pair
     )
-    for world, own, rows in zip(worlds, changing, amounts, strict=True):
-        for row, values in zip(
-            rows,
-            named_amounts(equations, world.setting, np.moveaxis(own, 0, -1)).values(),
-            strict=True,
-        ):
-            row[...] = values
-    return amounts
+    return Counterfactual(samples, factual, by_names(do), support, tuple(verdicts))
 
 
-def make_consistent(
-    amounts: np.ndarray,
-    factual: World,
-    other: World,
-    seen: Observations,
-    timed: bool = False,
-) -> None:
-    """What was seen exactly is the factual amount, and what the intervention cannot reach keeps it."""
-    equations = factual.equations
-    names = [*equations.species, *equations.outputs]
-    differs = reached(factual, other, timed)
-    changed = differs | {
-        name
-        for name in equations.values
-        if factual.setting.values[name] != other.setting.values[name]
-    }
-    first, second = (dict(zip(names, world, strict=True)) for world in amounts)
-    answered = ~np.isnan(amounts[0, 0, :, 0])
-    for name in names:
-        law = equations.outputs.get(name)
-        if law and not timed:
-            for world, values in ((factual, first), (other, second)):
-                values[name][...] = equations.apply(
-                    law,
-                    world.setting.values
-                    | {s: values[s].clip(0) for s in equations.reads(law) if s in values},
-                )
-        exact = seen.exact(name)
-        known = answered & ~np.isnan(exact)
-        first[name][known] = exact[known, None]
-        if changed.isdisjoint(equations.reads(law)) if law else name not in differs:
-            second[name][...] = first[name]
+@dataclass(frozen=True)
+class _Question:
+    """What is asked of every group of cells."""
+
+    draws: int
+    method: str
+    schedule: Schedule
+    inference: str
+    random: np.random.Generator
+
+    def answers(
+        self, cells: np.ndarray, factual: World, other: World, seen: Observations
+    ) -> Iterator[tuple[Sequence[Draws], Verdict]]:
+        """One answer for the cells, and a second for those that auto's first choice failed."""
+        worlds, timed = [factual, other], self.schedule.timed
+        method, reason = self.method, CHOSEN
+        seen = checked(factual, seen)
+        if method == "auto":
+            runs = FEWEST_SNAPSHOTS // SNAPSHOTS_OF_A_RUN
+            method, reason = ("paths", TIMED) if timed else choose(worlds, runs)
+        answer = functools.partial(self._answer, factual, other)
+        (pair, support, at_odds), method, reason = attempt(
+            worlds, method, reason, functools.partial(answer, seen)
+        )
+        yield pair, Verdict(cells, method, reason, support, at_odds)
+        rare = np.flatnonzero(support == 0)
+        if self.method != "auto" or timed or not len(rare):
+            return
+        if all(world.steady.relaxation > 0 for world in worlds):
+            pair, support, at_odds = answer(seen[rare], "lna", 0)
+            reason = "too few simulated runs resemble the cell, so a rate may be wrong"
+            yield pair, Verdict(cells[rare], "lna", reason, support, at_odds)
+
+    def _answer(
+        self, factual: World, other: World, seen: Observations, method: str, max_events: float
+    ) -> tuple[Sequence[Draws], Any, dict[int, dict[str, float]]]:
+        """Both worlds' draws, how many runs or draws support each cell, and the disputed rates."""
+        draws, random = self.draws, self.random
+        support: Any = draws
+        at_odds: dict[int, dict[str, float]] = {}
+        if method == "paths":
+            schedule = replace(self.schedule, max_events=max_events)
+            pair, support = path_draws(factual, other, seen, draws, schedule, random)
+        elif method == "lna":
+            changing, at_odds = lna_draws([factual, other], seen, draws, random)
+            pair = [named_draws(factual, changing[0]), named_draws(other, changing[1])]
+        else:
+            from symscm.queries.structural import structural_draws
+
+            pair, support = structural_draws(
+                factual, other, seen, draws, method, self.inference, random
+            )
+        make_consistent(pair, factual, other, seen, self.schedule.timed)
+        return pair, support, at_odds

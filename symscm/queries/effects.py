@@ -10,11 +10,8 @@ import pandas as pd
 
 from symscm.network import Network
 from symscm.queries.cases import alike_cells, checked
-from symscm.queries.counterfactuals import (
-    counterfactual,
-    make_consistent,
-    named_draws,
-)
+from symscm.queries.counterfactuals import counterfactual
+from symscm.queries.draws import make_consistent, named_draws
 from symscm.queries.lna import lna_draws
 from symscm.queries.results import interval
 from symscm.queries.worlds import World, world_of
@@ -34,7 +31,7 @@ Observed: TypeAlias = Mapping[Any, Any] | pd.DataFrame | None
 
 
 def _readable(world: World, names: Sequence[Any]) -> list[str]:
-    known = [*world.equations.species, *world.equations.outputs]
+    known = world.equations.readable
     chosen = [names] if isinstance(names, str) else list(map(str, names))
     for name in chosen:
         if name not in known:
@@ -106,11 +103,8 @@ def mediation(
     """
     check_count("draws", draws)
     base, random = world_of(network, given), random_generator(seed)
-    equations, (target,), mediators = (
-        base.equations,
-        _readable(base, [target]),
-        set(_readable(base, through)),
-    )
+    equations, mediators = base.equations, set(_readable(base, through))
+    (target,) = _readable(base, [target])
     pools = [
         [s.name for s in pool.species]
         for pool in network.pools
@@ -123,18 +117,17 @@ def mediation(
             "of do. Choose a species between them."
         )
     copied = [equations.changing.index(name) for name in sorted(members)]
-    row = [*equations.species, *equations.outputs].index(target)
     seen = read_observations(equations, {} if observed is None else observed, noise)
     outcomes = np.empty((3, seen.cells, draws))
     for cells, factual, other in alike_cells(base, seen, do):
         if doubt := factual.not_gaussian or other.not_gaussian:
             warn(f"Mediation uses the Gaussian approximation, which is rough here because {doubt}.")
         own = checked(factual, seen[cells])
-        amounts = named_draws(
-            [factual, other, other], lna_draws([factual, other], own, draws, random, copied)[0]
-        )
-        make_consistent(amounts[:2], factual, other, own)
-        outcomes[:, cells] = amounts[:, row]
+        changing, _ = lna_draws([factual, other], own, draws, random, copied)
+        worlds = list(map(named_draws, (factual, other, other), changing))
+        make_consistent(worlds[:2], factual, other, own)
+        for outcome, world in zip(outcomes, worlds, strict=True):
+            outcome[cells] = world[target]
     plain, treated, nested = outcomes.mean(1)
     effects = {"total": treated - plain, "direct": nested - plain, "indirect": treated - nested}
     rows = {name: (effect.mean(), *interval(effect, level)) for name, effect in effects.items()}

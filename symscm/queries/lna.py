@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from symscm.queries.draws import alike_rows
 from symscm.queries.linear import Joint, Linear, Nested, matrix_root
 from symscm.queries.worlds import World
+from symscm.runtime.arrays import span
 from symscm.runtime.errors import NoEquilibriumError
 from symscm.runtime.observations import Observations, impossible
 from symscm.runtime.resources import Progress, allocate, waiting
@@ -19,6 +21,8 @@ from symscm.runtime.settling import named_amounts
 SURPRISE = 5.8  # the fall in chi-squared that blames a mechanism, where there is one reading
 WRONG_RATE_SD = 3.0
 MOST_WRONG_MECHANISMS = 12
+BATCH = 8000  # draws at a time, over all cells: their arrays stay in the cache
+Blame = tuple[tuple[int, int], ...]  # mechanisms, each with its log rate in steps of the grid
 
 
 class Reading:
@@ -84,52 +88,83 @@ def _mechanisms(world: World) -> Mechanisms:
     return Mechanisms([f"{used} => {made}".strip() for used, made in sides], members)
 
 
-def _evidence(
-    reading: Reading, shifts: np.ndarray, residuals: np.ndarray, chosen: Sequence[int] = ()
-) -> np.ndarray:
-    """For each cell and mechanism, the fall in chi-squared if its rate were free too."""
-    directions, precision = reading.slopes @ shifts, reading.precision
-    if chosen:
-        free = directions[:, chosen]
-        precision = _pseudo_inverse(reading.variance + WRONG_RATE_SD**2 * free @ free.T)
-    weighted = precision @ directions
-    return (residuals @ weighted) ** 2 / ((directions * weighted).sum(0) + 1e-3 / WRONG_RATE_SD**2)
+class _Refit:
+    """The observed world with some mechanisms' rates changed, and what abduction needs of it."""
+
+    def __init__(self, linear: Linear, reading: Reading, members: np.ndarray) -> None:
+        self.linear, self.reading = linear, reading
+        self.directions = reading.slopes @ linear.sensitivity(members)  # (reading, mechanism)
+
+    def evidence(self, values: np.ndarray, chosen: Sequence[int] = ()) -> np.ndarray:
+        """For each cell and mechanism, the fall in chi-squared if its rate were free too."""
+        reading, precision = self.reading, self.reading.precision
+        if chosen:
+            free = self.directions[:, chosen]
+            precision = _pseudo_inverse(reading.variance + WRONG_RATE_SD**2 * free @ free.T)
+        weighted = precision @ self.directions
+        strength = (self.directions * weighted).sum(0) + 1e-3 / WRONG_RATE_SD**2
+        evidence = ((values - reading.mean) @ weighted) ** 2 / strength
+        evidence[..., list(chosen)] = 0
+        return evidence
 
 
-def _abduct_rates(
-    world: World, names: Sequence[str], noise: np.ndarray, values: np.ndarray
-) -> tuple[Linear, dict[int, float]]:
-    """The most probable rates for one cell, by adding the most suspect mechanism until it fits."""
-    members, linear = _mechanisms(world).members, world.linear
-    reading = Reading(world, linear, names, noise)
-    chosen: list[int] = []
-    logs = np.zeros(0)
-    while len(chosen) < MOST_WRONG_MECHANISMS:
-        evidence = _evidence(reading, linear.sensitivity(members), values - reading.mean, chosen)
-        evidence[chosen] = 0
-        if evidence.max() < reading.surprise:
-            break
-        chosen.append(int(np.argmax(evidence > 0.98 * evidence.max())))
-        logs = np.append(logs, 0)
-        for _ in range(20):  # Gauss-Newton
-            directions = reading.slopes @ linear.sensitivity(members[chosen])
-            weighted = directions.T @ reading.precision
-            curvature = weighted @ directions + np.eye(len(chosen)) / WRONG_RATE_SD**2
-            step = np.linalg.solve(
-                curvature, weighted @ (values - reading.mean) - logs / WRONG_RATE_SD**2
-            )
-            step /= max(1, abs(step).max())
-            try:
-                moved = linear.with_factors(np.exp((logs + step) @ members[chosen]))
-            except NoEquilibriumError:
+class _Abduction:
+    """Finds the most probable rates for cells that have the same readings.
+
+    Log rates lie on a grid, so that cells share the costly linearisations. The linear step that
+    follows makes up for the rounding.
+    """
+
+    def __init__(self, world: World, names: Sequence[str], noise: np.ndarray) -> None:
+        self.world, self.names, self.noise = world, names, noise
+        self.members = _mechanisms(world).members
+        self.usual = _Refit(world.linear, Reading(world, world.linear, names, noise), self.members)
+        # Over half a step, curvature stays far below the smallest fluctuation.
+        sd, amounts = world.linear.sd, world.linear.amounts
+        self.grid = np.sqrt(0.1 * (sd[sd > 0] / amounts[sd > 0]).min(initial=0.05))
+        self.refit = functools.lru_cache(maxsize=10**7 // (1 + len(amounts) ** 2) + 1)(self._refit)
+
+    def factors(self, blame: Blame) -> np.ndarray:
+        chosen, steps = np.array(blame, dtype=int).reshape(-1, 2).T
+        return np.exp(self.grid * steps @ self.members[chosen])
+
+    def _refit(self, blame: Blame) -> _Refit | None:
+        if not any(steps for _, steps in blame):
+            return self.usual
+        try:
+            linear = self.world.linear.with_factors(self.factors(blame))
+        except NoEquilibriumError:
+            return None
+        if linear.steady.relaxation == 0:
+            return None
+        return _Refit(linear, Reading(self.world, linear, self.names, self.noise), self.members)
+
+    def blame(self, values: np.ndarray) -> tuple[Blame, np.ndarray]:
+        """Add the most suspect mechanism until one cell fits. Also gives the unrounded log rates."""
+        chosen: list[int] = []
+        refit, steps, logs = self.usual, np.zeros(0, dtype=int), np.zeros(0)
+        while len(chosen) < MOST_WRONG_MECHANISMS:
+            evidence = refit.evidence(values, chosen)
+            if evidence.max() < refit.reading.surprise:
                 break
-            if moved.steady.relaxation == 0:
-                break
-            linear, logs = moved, logs + step
-            reading = Reading(world, linear, names, noise)
-            if step @ curvature @ step < 0.01:
-                break
-    return linear, dict(zip(chosen, logs, strict=True))
+            chosen.append(int(np.argmax(evidence > 0.98 * evidence.max())))
+            steps = np.append(steps, 0)
+            for _ in range(20):  # Gauss-Newton
+                directions, logs = refit.directions[:, chosen], self.grid * steps
+                weighted = directions.T @ refit.reading.precision
+                curvature = weighted @ directions + np.eye(len(chosen)) / WRONG_RATE_SD**2
+                slope = weighted @ (values - refit.reading.mean) - logs / WRONG_RATE_SD**2
+                move = np.linalg.solve(curvature, slope)
+                if abs(move).max() < 0.7 * self.grid or move @ slope < 0.01:
+                    logs = logs + move
+                    break
+                trial = steps + np.rint(move / max(1, abs(move).max()) / self.grid).astype(int)
+                if not (
+                    moved := self.refit(tuple(sorted(zip(chosen, trial.tolist(), strict=True))))
+                ):
+                    break
+                refit, steps, logs = moved, trial, self.grid * trial
+        return tuple(zip(chosen, steps.tolist(), strict=True)), logs
 
 
 def _joint(linears: list[Linear], copied: Sequence[int]) -> Joint:
@@ -148,88 +183,95 @@ def lna_draws(
     draws: int,
     random: np.random.Generator,
     copied: Sequence[int] = (),
-) -> tuple[np.ndarray, list[dict[str, float]]]:
-    """The changing species as (world, species, cell, draw), and each cell's factors on suspect rates.
+) -> tuple[np.ndarray, dict[int, dict[str, float]]]:
+    """The changing species as (world, species, cell, draw), and by cell the factors on suspect rates.
 
     The first world is the observed one. With ``copied``, one more world is like the last, but takes
     those species from the first. Then no draws are rounded.
     """
-    factual = worlds[0]
-    joint, mechanisms = _joint_of(tuple(worlds), tuple(copied)), _mechanisms(factual)
-    result = allocate((len(joint.worlds), len(factual.kinetics.species), seen.cells, draws))
-    at_odds: list[dict[str, float]] = [{} for _ in range(seen.cells)]
-    everything = [name for name in seen.values if name not in factual.equations.inputs]
-    table = (
-        np.array([seen.values[name] for name in everything]).reshape(len(everything), seen.cells).T
-    )
-    patterns, pattern_of = np.unique(~np.isnan(table), axis=0, return_inverse=True)
-    progress, done = Progress("Abducting rates"), 0
-    for number, pattern in enumerate(patterns):
-        cells = np.flatnonzero(pattern_of == number)
-        names = [name for name, present in zip(everything, pattern, strict=True) if present]
-        noise, values = (
-            np.array([seen.noise[name] for name in names]),
-            table[np.ix_(cells, pattern)],
-        )
-        reading = Reading(factual, factual.linear, names, noise)
-        residuals = values - reading.mean
-        for at in np.flatnonzero(reading.variance.diagonal() <= 0):
-            wrong = abs(residuals[:, at]) > 1e-6 * abs(reading.mean[at])
-            if wrong.any():
-                cause = f"at equilibrium {names[at]} is always {reading.mean[at]:g}"
-                raise impossible(np.isin(np.arange(seen.cells), cells[wrong]), cause)
-        evidence = _evidence(reading, factual.linear.sensitivity(mechanisms.members), residuals)
-        odd = evidence.max(-1, initial=0) >= reading.surprise
-        result[:, :, cells[~odd]] = _conditioned(
-            joint, joint.covariance, reading, values[~odd], draws, random
-        )
-        for cell, own in zip(cells[odd], values[odd], strict=True):
-            linear, logs = _abduct_rates(factual, names, noise, own)
-            groups = mechanisms.members[list(logs)]
-            factors = np.exp(np.array(list(logs.values())) @ groups)
-            refitted = _joint(
-                [linear, *(world.linear.with_factors(factors) for world in worlds[1:])], copied
-            )
-            shifts = WRONG_RATE_SD * refitted.sensitivity(groups)  # the rates stay uncertain
-            covariance = refitted.covariance + shifts @ shifts.T
-            result[:, :, [cell]] = _conditioned(
-                refitted,
-                covariance,
-                Reading(factual, linear, names, noise),
-                own[None],
-                draws,
-                random,
-            )
-            at_odds[cell] = {mechanisms.names[at]: float(np.exp(log)) for at, log in logs.items()}
-            progress.show((done := done + 1) / odd.sum() / len(patterns))
+    factual, usual = worlds[0], _joint_of(tuple(worlds), tuple(copied))
+    result = allocate((len(usual.worlds), len(factual.kinetics.species), seen.cells, draws))
+    everything = np.array([name for name in seen.values if name not in factual.equations.inputs])
+    table, progress, done = seen.table(everything.tolist()), Progress("Abducting rates"), 0.0
+    at_odds: dict[int, dict[str, float]] = {}
+    for cells in alike_rows(np.isnan(table)):
+        present = ~np.isnan(table[cells[0]])
+        names, values = everything[present].tolist(), table[:, present]
+        abduction = _Abduction(factual, names, np.array([seen.noise[name] for name in names]))
+        _check_certain(abduction.usual.reading, names, values, cells)
+        odd = abduction.usual.evidence(values[cells]).max(-1, initial=0)
+        odd = odd >= abduction.usual.reading.surprise
+        groups: dict[Blame, list[int]] = {(): cells[~odd].tolist()}
+        for cell in cells[odd].tolist():
+            blame, logs = abduction.blame(values[cell])
+            groups.setdefault(tuple(sorted(blame)), []).append(cell)
+            blamed = (_mechanisms(factual).names[at] for at, _ in blame)
+            at_odds[cell] = dict(zip(blamed, np.exp(logs).tolist(), strict=True))
+            progress.show((done := done + 0.5) / seen.cells)
+        for blame, own in groups.items():
+            refit, joint, covariance = abduction.refit(blame), usual, usual.covariance
+            assert refit
+            if blame:
+                others = (w.linear.with_factors(abduction.factors(blame)) for w in worlds[1:])
+                joint = _joint([refit.linear, *others], copied)
+                # The blamed rates stay uncertain.
+                shifts = joint.sensitivity(abduction.members[[at for at, _ in blame]])
+                covariance = joint.covariance + WRONG_RATE_SD**2 * shifts @ shifts.T
+            if own:
+                _condition(result, np.array(own), joint, covariance, refit.reading, values, random)
+            progress.show((done := done + len(own) * (0.5 if blame else 1)) / seen.cells)
     progress.close()
     if not copied:
-        # It is the effect that gets rounded, and at random, so that a small one is not lost.
-        result[1:] -= result[0]
-        factual.lattice.nearest(result[0])
-        for world, amounts in zip(worlds[1:], result[1:], strict=True):
-            amounts += result[0]
-            world.lattice.nearest(amounts, random)
+        _round(result, worlds, random)
     return result, at_odds
 
 
-def _conditioned(
+def _check_certain(
+    reading: Reading, names: Sequence[str], values: np.ndarray, cells: np.ndarray
+) -> None:
+    """What does not fluctuate must have been read as it is."""
+    for at in np.flatnonzero(reading.variance.diagonal() <= 0).tolist():
+        wrong = abs(values[cells, at] - reading.mean[at]) > 1e-6 * abs(reading.mean[at])
+        if wrong.any():
+            cause = f"at equilibrium {names[at]} is always {reading.mean[at]:g}"
+            raise impossible(np.isin(np.arange(len(values)), cells[wrong]), cause)
+
+
+def _batches(cells: int, draws: int) -> Iterator[slice]:
+    size = max(BATCH // draws, 1)
+    return (slice(first, first + size) for first in range(0, cells, size))
+
+
+def _condition(
+    result: np.ndarray,
+    cells: np.ndarray,
     joint: Joint,
     covariance: np.ndarray,
     reading: Reading,
     values: np.ndarray,
-    draws: int,
     random: np.random.Generator,
-) -> np.ndarray:
-    """Draws of all worlds given the readings of some cells, as (world, species, cell, draw)."""
-    own = reading.slopes.shape[1]
+) -> None:
+    """Fill in some cells' draws of all worlds, given their readings."""
+    own, first = reading.slopes.shape[1], joint.worlds[0]
     shared = covariance[:, :own] @ reading.slopes.T
     gain = shared @ _pseudo_inverse(reading.slopes @ shared[:own] + np.diag(reading.noise**2))
-    root = matrix_root(covariance - gain @ shared.T, np.sqrt(covariance.diagonal().clip(1e-300)))
-    shift = (joint.centres[0] - joint.worlds[0].amounts)[joint.worlds[0].independent]
-    residuals = values - reading.mean - reading.slopes @ shift
-    centres = joint.links @ (gain @ residuals.T) + joint.centres[..., None]
-    scatter = (joint.links @ root) @ random.standard_normal((root.shape[1], len(values) * draws))
-    scatter = scatter.reshape(*centres.shape, draws)
-    scatter += centres[..., None]
-    return scatter
+    scale = np.sqrt(covariance.diagonal().clip(1e-300))
+    root = joint.links @ matrix_root(covariance - gain @ shared.T, scale)
+    expected = reading.mean + reading.slopes @ (joint.centres[0] - first.amounts)[first.independent]
+    centres = joint.links @ (gain @ (values[cells] - expected).T) + joint.centres[..., None]
+    for batch in _batches(len(cells), result.shape[-1]):
+        noise = random.standard_normal((root.shape[-1], len(cells[batch]) * result.shape[-1]))
+        scatter = (root @ noise).reshape(*root.shape[:2], len(cells[batch]), -1)
+        scatter += centres[..., batch, None]
+        result[:, :, span(cells[batch])] = scatter
+
+
+def _round(result: np.ndarray, worlds: Sequence[World], random: np.random.Generator) -> None:
+    """It is the effect that gets rounded, and at random, so that a small one is not lost."""
+    for batch in _batches(*result.shape[2:]):
+        factual, *others = part = result[:, :, batch]
+        part[1:] -= factual
+        worlds[0].lattice.nearest(factual)
+        for world, amounts in zip(worlds[1:], others, strict=True):
+            amounts += factual
+            world.lattice.nearest(amounts, random)

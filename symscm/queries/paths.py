@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from symscm.queries.draws import Draws, alike_rows, named_draws
 from symscm.queries.linear import matrix_root
 from symscm.queries.modules import simulator_of
 from symscm.queries.remote import spread_over
 from symscm.queries.simulation import named_paths, recorded_names
 from symscm.queries.worlds import World
-from symscm.runtime.errors import SymscmError
+from symscm.runtime.errors import SymscmError, listing
 from symscm.runtime.observations import Observations
 from symscm.runtime.resources import MAX_EVENTS, Progress, allocate
 
@@ -36,6 +37,10 @@ class Schedule:
     runs: int | None = None
     executor: Any = None
     max_events: float = MAX_EVENTS
+
+    @property
+    def timed(self) -> bool:
+        return self.time is not None or self.start != 0
 
 
 def cost_of_run(worlds: Sequence[World]) -> float:
@@ -91,57 +96,67 @@ def path_draws(
     draws: int,
     schedule: Schedule,
     random: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Every species and output as (world, name, cell, draw), and the runs that support each cell.
-
-    A cell that no runs are like gets NaN, and a support of 0.
-    """
-    nothing_seen = all(np.isnan(values).all() for values in seen.values.values())
+) -> tuple[Sequence[Draws], np.ndarray]:
+    """Both worlds' draws, and the number of runs that support each cell, which may be 0."""
+    table = seen.table(list(seen.values))
+    nothing_seen = bool(np.isnan(table).all())
     wanted = draws * seen.cells if nothing_seen else max(SNAPSHOTS, 4 * draws)
     worlds = twin_snapshots(factual, other, wanted, schedule, random, nothing_seen)
     snapshots = np.array([list(world.values()) for world in worlds])
     count = snapshots.shape[-1]
     if nothing_seen and count == wanted:
-        return snapshots.reshape(2, -1, seen.cells, draws), np.full(seen.cells, float(draws))
-    result, support = allocate((*snapshots.shape[:2], seen.cells, draws)), np.zeros(seen.cells)
+        pair = [{name: x.reshape(-1, draws) for name, x in world.items()} for world in worlds]
+        return pair, np.full(seen.cells, float(draws))
     # Runs are measured as the cells were, error included.
-    readings = np.array(
-        [worlds[0][name] + seen.noise[name] * random.standard_normal(count) for name in seen.values]
+    runs = Observations(count, worlds[0], {}).table(list(seen.values))
+    readings = runs + [seen.noise[name] for name in seen.values] * random.standard_normal(
+        runs.shape
     )
-    readings = readings.reshape(len(seen.values), count).T
-    table = np.array(list(seen.values.values())).reshape(len(seen.values), seen.cells).T
-    patterns, pattern_of = np.unique(~np.isnan(table), axis=0, return_inverse=True)
+    result, support = allocate((*snapshots.shape[:2], seen.cells, draws)), np.zeros(seen.cells)
     adjusted, progress = np.zeros(seen.cells, dtype=bool), Progress("Conditioning")
-    for number, pattern in enumerate(patterns):
-        neighbourhood = _Neighbourhood(readings[:, pattern])
-        for cell in np.flatnonzero(pattern_of == number):
-            rows, offsets = neighbourhood.around(table[cell, pattern])
-            support[cell] = len(rows)
-            if not len(rows):
-                result[:, :, cell] = np.nan
-                continue
-            picked = random.permutation(np.resize(random.permutation(len(rows)), draws))
-            result[:, :, cell] = snapshots[..., rows[picked]]
-            if offsets is not None:  # move each neighbour along the local trend, to the observation
-                near = snapshots[..., rows].reshape(-1, len(rows)).T
-                trend = np.linalg.lstsq(offsets - offsets.mean(0), near - near.mean(0), rcond=1e-9)[
-                    0
-                ]
-                result[:, :, cell] -= (offsets[picked] @ trend).T.reshape(2, -1, draws)
-                adjusted[cell] = True
-            progress.show(np.count_nonzero(support) / seen.cells)
+    for cells in alike_rows(np.isnan(table)):
+        present = ~np.isnan(table[cells[0]])
+        neighbourhood = _Neighbourhood(readings[:, present])
+        for cell in cells:
+            rows, offsets = neighbourhood.around(table[cell, present])
+            support[cell], adjusted[cell] = len(rows), offsets is not None
+            result[:, :, cell] = _picked(snapshots[..., rows], offsets, draws, random)
+            progress.show(cell / seen.cells)
     progress.close()
-    if adjusted.any():
-        changing = [list(worlds[0]).index(name) for name in factual.equations.changing]
-        for world, amounts in zip((factual, other), result, strict=True):
-            block = amounts[changing][:, adjusted]
-            moved_later = (
-                schedule.start or world.equations.events
-            )  # then the totals may have changed
-            amounts[np.ix_(np.array(changing), adjusted)] = (
-                np.rint(block).clip(0) if moved_later else world.lattice.nearest(block, random)
-            )
-    return result, support
+    pair = [dict(zip(worlds[0], amounts, strict=True)) for amounts in result]
+    for world, amounts in zip((factual, other), pair, strict=True) if adjusted.any() else ():
+        _round_to_states(world, amounts, adjusted, schedule, random)
+    return pair, support
+
+
+def _picked(
+    near: np.ndarray, offsets: np.ndarray | None, draws: int, random: np.random.Generator
+) -> Any:
+    """Draws from a cell's neighbours, each moved along their local trend to the observation."""
+    count = near.shape[-1]
+    if not count:
+        return np.nan
+    picked = random.permutation(np.resize(random.permutation(count), draws))
+    if offsets is None:
+        return near[..., picked]
+    centred = near - near.mean(-1, keepdims=True)
+    trend = centred @ np.linalg.pinv(offsets - offsets.mean(0), rcond=1e-9).T
+    return near[..., picked] - trend @ offsets[picked].T
+
+
+def _round_to_states(
+    world: World, amounts: Draws, cells: np.ndarray, schedule: Schedule, random: np.random.Generator
+) -> None:
+    """Put some cells' draws back on states that can occur, in place."""
+    equations = world.equations
+    block = np.array([amounts[name][cells] for name in equations.changing])
+    totals_may_differ = schedule.start or equations.events
+    block = np.rint(block).clip(0) if totals_may_differ else world.lattice.nearest(block, random)
+    rounded = dict(zip(equations.changing, block, strict=True))
+    if not schedule.timed:  # otherwise an output may read what an event or the clock has changed
+        rounded = named_draws(world, block)
+    for name, values in rounded.items():
+        amounts[name][cells] = values
 
 
 class _Neighbourhood:
@@ -154,9 +169,8 @@ class _Neighbourhood:
         varying = self.scale > 1e-9 * abs(self.centre)
         root = matrix_root(centred[:, varying].T @ centred[:, varying] / len(readings))
         self.whiten = np.zeros((readings.shape[1], root.shape[1]))
-        self.whiten[varying] = (
-            np.linalg.pinv(root / self.scale[varying, None]) / self.scale[varying]
-        ).T
+        scale = self.scale[varying]
+        self.whiten[varying] = (np.linalg.pinv(root / scale[:, None]) / scale).T
         self.colour = np.zeros(self.whiten.shape)
         self.colour[varying] = root
         self.points = centred @ self.whiten
@@ -172,16 +186,14 @@ class _Neighbourhood:
 
     @staticmethod
     def _loneliness(distances: np.ndarray) -> float:
-        return float(
-            np.partition(distances, min(10, len(distances) - 1))[min(10, len(distances) - 1)]
-        )
+        rank = min(10, len(distances) - 1)
+        return float(np.partition(distances, rank)[rank])
 
     def around(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Rows of runs, and their offsets from the cell unless they match it exactly."""
         point = (values - self.centre) @ self.whiten
-        never_varies = abs(self.colour @ point + self.centre - values) > 1e-6 * (
-            self.scale + abs(self.centre)
-        )
+        unexplained = abs(self.colour @ point + self.centre - values)
+        never_varies = unexplained > 1e-6 * (self.scale + abs(self.centre))
         distances = self._distances(point)
         matches = np.flatnonzero(distances < 1e-9)
         if len(matches) >= min(ENOUGH_MATCHES, len(distances)) and not never_varies.any():
@@ -199,7 +211,7 @@ class _Neighbourhood:
 
 
 def too_few_runs(cells: np.ndarray) -> SymscmError:
-    which = f"cell {', '.join(map(str, cells[:5]))}"
+    which = f"cell {listing(cells, 5)}"
     return SymscmError(
         f"Too few simulated runs resemble {which} to support an answer. Raise runs=, give noise=, "
         "or use method='lna', which allows that a rate is wrong."

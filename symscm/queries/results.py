@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,11 @@ import pandas as pd
 import xarray as xr
 
 from symscm.queries.display import Displayed
+from symscm.queries.draws import compact
+from symscm.runtime.arrays import stack
 from symscm.runtime.errors import SymscmError, listing, unknown_name
+
+STATISTICS = ["factual", "mean", "sd", "low", "high", "effect", "effect_low", "effect_high"]
 
 
 def interval(draws: np.ndarray, level: float) -> np.ndarray:
@@ -23,19 +27,54 @@ def interval(draws: np.ndarray, level: float) -> np.ndarray:
     return np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=-1, method="inverted_cdf")
 
 
+def _statistics(samples: np.ndarray, factual: np.ndarray, level: float) -> np.ndarray:
+    """STATISTICS along a last axis, in place of the draws."""
+    effect = samples - factual
+    own = (factual.mean(-1), samples.mean(-1), samples.std(-1), *interval(samples, level))
+    return stack([*own, effect.mean(-1), *interval(effect, level)])
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """How some cells were answered."""
+
+    cells: np.ndarray
+    method: str
+    reason: str
+    support: Any
+    at_odds: dict[int, dict[str, float]] = field(default_factory=dict)  # by position in ``cells``
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Counterfactual(Displayed):
-    """Paired draws of both worlds, each a Dataset by (case, draw). The tuples run over the cases."""
+    """Paired draws of both worlds, each a read-only Dataset by (case, draw)."""
 
     samples: xr.Dataset
     factual: xr.Dataset  # the observation, with what was not observed filled in
     do: dict[str, Any]
-    methods: tuple[str, ...]
-    reasons: tuple[str, ...]
     effective_size: np.ndarray  # how many independent draws or runs support each case
-    at_odds: tuple[
-        dict[str, float], ...
-    ]  # mechanisms whose rate the data dispute, and by what factor
+    verdicts: tuple[Verdict, ...]  # a later one overrides
+
+    @cached_property
+    def _verdict_of(self) -> list[Verdict]:
+        latest = np.empty(len(self.effective_size), dtype=int)
+        for at, verdict in enumerate(self.verdicts):
+            latest[verdict.cells] = at
+        return [self.verdicts[at] for at in latest]
+
+    @cached_property
+    def methods(self) -> tuple[str, ...]:
+        return tuple(verdict.method for verdict in self._verdict_of)
+
+    @cached_property
+    def reasons(self) -> tuple[str, ...]:
+        return tuple(verdict.reason for verdict in self._verdict_of)
+
+    @cached_property
+    def at_odds(self) -> tuple[dict[str, float], ...]:
+        """For each case, the mechanisms whose rate the data dispute, and by what factor."""
+        found = {v.cells[at]: own for v in self.verdicts for at, own in v.at_odds.items()}
+        return tuple(found.get(case, {}) for case in range(len(self.effective_size)))
 
     @property
     def method(self) -> str:
@@ -49,59 +88,39 @@ class Counterfactual(Displayed):
     @cached_property
     def effect(self) -> xr.Dataset:
         """Counterfactual minus factual, draw by draw."""
-        return self.samples - self.factual
+        gaps = {
+            name: np.broadcast_to(np.subtract(*self._pair(name)), values.shape)
+            for name, values in self.samples.items()
+        }
+        return self.samples.copy(data=gaps)
+
+    def _pair(self, name: Hashable) -> tuple[np.ndarray, np.ndarray]:
+        return compact(self.samples[name].to_numpy()), compact(self.factual[name].to_numpy())
 
     def summary(self, level: float = 0.9) -> pd.DataFrame:
         """Means and central intervals: a row for each species, and for each case if there are several."""
         cases = self.samples[next(iter(self.samples.dims))].to_numpy()
-        blocks = [
-            self._statistics(self.samples[name].to_numpy(), self.factual[name].to_numpy(), level)
-            for name in self.samples
-        ]
+        table = np.empty((len(cases), len(self.samples), len(STATISTICS)))
+        for at, name in enumerate(self.samples):
+            table[:, at] = _statistics(*self._pair(name), level)
         index = pd.MultiIndex.from_product([cases, list(self.samples)], names=["case", "species"])
-        table = pd.DataFrame(
-            {key: np.array([block[key] for block in blocks]).T.ravel() for key in blocks[0]}, index
-        )
-        return table.droplevel("case") if len(cases) == 1 else table
+        frame = pd.DataFrame(table.reshape(len(index), -1), index, STATISTICS)
+        return frame.droplevel("case") if len(cases) == 1 else frame
 
     def average(self, level: float = 0.9) -> pd.DataFrame:
         """The same for the mean over the cases: the average effect in these cells."""
-        rows = {
-            name: self._statistics(
-                np.nanmean(self.samples[name], 0), np.nanmean(self.factual[name], 0), level
-            )
-            for name in self.samples
-        }
-        return pd.DataFrame(rows).T.rename_axis("species")
-
-    @staticmethod
-    def _statistics(
-        samples: np.ndarray, factual: np.ndarray, level: float
-    ) -> dict[str, np.ndarray]:
-        effect = samples - factual
-        columns = (
-            factual.mean(-1),
-            samples.mean(-1),
-            samples.std(-1),
-            *interval(samples, level),
-            effect.mean(-1),
-            *interval(effect, level),
-        )
-        return dict(
-            zip(
-                ("factual", "mean", "sd", "low", "high", "effect", "effect_low", "effect_high"),
-                columns,
-                strict=True,
-            )
-        )
+        rows = {}
+        for name in self.samples:
+            samples, factual = (np.nanmean(world, 0) for world in self._pair(name))
+            rows[name] = _statistics(samples, factual, level)
+        return pd.DataFrame.from_dict(rows, "index", columns=STATISTICS).rename_axis("species")
 
     def plot(self, species: Sequence[str] | None = None) -> Any:
         """Histograms of the effect, on the species named or else on those that it moves."""
         from symscm.plots import plot_effects
 
-        for name in set([species] if isinstance(species, str) else species or ()) - set(
-            self.samples
-        ):
+        names = [species] if isinstance(species, str) else species or ()
+        for name in (name for name in names if name not in self.samples):
             raise unknown_name(name, "species or output", map(str, self.samples))
         return plot_effects(self.effect, species, f"do({self._intervention}), by {self.method}")
 

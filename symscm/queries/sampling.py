@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from symscm.network import Network
-from symscm.queries.choosing import CHOSEN, check_method, choose, event_limit, instead_of_paths
+from symscm.queries.choosing import CHOSEN, attempt, check_method, choose
 from symscm.queries.lna import lna_draws
 from symscm.queries.simulation import simulate
 from symscm.queries.worlds import World, world_of
-from symscm.runtime.errors import SymscmError, check_count, random_generator, warn
+from symscm.runtime.errors import check_count, random_generator, warn
 from symscm.runtime.interventions import Do
 from symscm.runtime.observations import Observations
 from symscm.runtime.settling import named_amounts
@@ -40,30 +40,24 @@ def sample(
     """Independent cells at equilibrium, a row each. ``attrs`` has the ``method`` and its ``reason``."""
     check_count("draws", draws)
     check_method(method)
-    world, random, reason = world_of(network, do).counted, random_generator(seed), CHOSEN
-    automatic = method == "auto"
-    if automatic:
-        method, reason = _choose_for_sample(world, draws)
+    world, random = world_of(network, do).counted, random_generator(seed)
+    method, reason = _choose_for_sample(world, draws) if method == "auto" else (method, CHOSEN)
     for note in world.notes if world.settles else ():
         warn(note)
-    if method == "paths":
-        limit: dict[str, Any] = {"max_events": event_limit([world])} if automatic else {}
-        try:
-            paths = simulate(
-                network, world.burn_in, draws, random, world.do, executor=executor, **limit
-            )
-            columns = {str(name): values.to_numpy()[:, 0] for name, values in paths.items()}
-        except SymscmError as refusal:
-            if not automatic:
-                raise
-            method, reason = instead_of_paths([world], refusal)
-    if method == "lna":
-        changing = lna_draws([world], Observations(1, {}, {}), draws, random)[0][0, :, 0]
-        columns = named_amounts(world.equations, world.setting, changing.T)
-    elif method != "paths":
+
+    def draw(method: str, max_events: float) -> dict[str, Any]:
+        if method == "paths":
+            options: dict[str, Any] = {"executor": executor, "max_events": max_events}
+            paths = simulate(network, world.burn_in, draws, random, world.do, **options)
+            return {str(name): values.to_numpy()[:, 0] for name, values in paths.items()}
+        if method == "lna":
+            changing, _ = lna_draws([world], Observations(1, {}, {}), draws, random)
+            return named_amounts(world.equations, world.setting, changing[0, :, 0].T)
         from symscm.queries.structural import structural_sample
 
-        columns = structural_sample(world, draws, method, random)
+        return structural_sample(world, draws, method, random)
+
+    columns, method, reason = attempt([world], method, reason, draw)
     cells = pd.DataFrame({name: np.broadcast_to(values, draws) for name, values in columns.items()})
     cells.attrs.update(method=method, reason=reason)
     return cells

@@ -189,7 +189,7 @@ def _grid(times: Any) -> np.ndarray:
 
 
 def _chosen(equations: Equations, species: Sequence[str] | None) -> list[str]:
-    known = dict.fromkeys([*equations.species, *equations.outputs])
+    known = dict.fromkeys(equations.readable)
     names = list(
         known if species is None else [species] if isinstance(species, str) else map(str, species)
     )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -9,15 +11,16 @@ import numpy as np
 
 from symscm.queries.cases import restarted_at
 from symscm.queries.compiling import laws_of, scm_of
+from symscm.queries.draws import Draws, compact, joined, moved_names
 from symscm.queries.worlds import World
-from symscm.runtime.arrays import plain
+from symscm.runtime.arrays import plain, span
 from symscm.runtime.errors import SymscmError, warn
 from symscm.runtime.interventions import form_of
 from symscm.runtime.observations import Observations
 from symscm.runtime.resources import Progress, allocate
 from symscm.runtime.steady import NegativeAmountError
 
-BATCH = 50_000  # draws at a time, over all cells: their arrays stay in the cache
+BATCH = 1 << 17  # draws at a time, over all cells: their arrays stay in the cache
 
 
 def scm_for(world: World) -> tuple[ModuleType, dict[str, Any]]:
@@ -49,12 +52,22 @@ def structural_sample(
     world: World, draws: int, method: str, random: np.random.Generator
 ) -> dict[str, np.ndarray]:
     scm, do = scm_for(world)
-    names = [*world.equations.species, *world.equations.outputs]
+    names = world.equations.readable
     table = allocate((len(names), draws))
     for first in range(0, draws, BATCH):
         amounts = scm.sample(min(BATCH, draws - first), do, method, random)
         table[:, first : first + BATCH] = [plain(amounts[name]) for name in names]
     return dict(zip(names, table, strict=True))
+
+
+def _scm_and_setting(world: World, method: str) -> tuple[ModuleType, Any]:
+    scm, do = scm_for(world)
+    return scm, _setting(scm, tuple(do.items()), method)
+
+
+@functools.lru_cache(maxsize=64)
+def _setting(scm: ModuleType, do: tuple[tuple[str, Any], ...], method: str) -> Any:
+    return scm.setting_for(dict(do), method)
 
 
 def structural_draws(
@@ -65,45 +78,34 @@ def structural_draws(
     method: str,
     inference: str,
     random: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Every species and output as (world, name, cell, draw), and each cell's effective sample size."""
-    (observing, given), (predicting, do) = scm_for(factual), scm_for(other)
-    names = [*factual.equations.species, *factual.equations.outputs]
-    result, sizes = allocate((2, len(names), seen.cells, draws)), np.zeros(seen.cells)
-    progress = Progress("Abducting")
+) -> tuple[Sequence[Draws], np.ndarray]:
+    """Both worlds' draws, less what ``make_consistent`` fills in, and each cell's effective size."""
+    observing, before = _scm_and_setting(factual, method)
+    predicting, after = _scm_and_setting(other, method)
+    hidden = [name for name in factual.equations.readable if not seen.is_whole(name)]
+    moved = moved_names(factual, other, False)
+    unmoved = set(factual.equations.changing) - moved
+    sizes, progress = np.zeros(seen.cells), Progress("Abducting")
 
-    def answer(cells: np.ndarray) -> None:
-        part = seen[cells]
+    def answers(cells: np.ndarray) -> Iterator[tuple[np.ndarray, list[Draws]]]:
         try:
-            abduction = observing.abduct(
-                part.values,
-                draws,
-                method,
-                random,
-                noise=part.noise,
-                given=given,
-                inference=inference,
+            abduction = observing.noise_of(
+                before, seen[cells], draws, method, random, inference, unused=unmoved | after.held
             )
         except SymscmError as refusal:
             if len(cells) == 1:
-                raise SymscmError(
-                    f"Cell {cells[0]}: {refusal}" if seen.cells > 1 else str(refusal)
-                ) from None
+                raise SymscmError(f"Cell {cells[0]}: " * (seen.cells > 1) + str(refusal)) from None
             for half in np.array_split(cells, 2):  # fewer cells get more particles each
-                answer(half)
+                yield from answers(half)
             return
-        span = slice(cells[0], cells[-1] + 1)
-        for world, amounts in enumerate(
-            (abduction.factual, predicting.predict(abduction, do, method, random))
-        ):
-            for at, name in enumerate(names):
-                result[world, at, span] = plain(amounts[name])
-        sizes[span] = plain(abduction.effective_size)
+        predicted = predicting.outcome_of(after, abduction, method, random, unmoved)
+        sizes[span(cells)] = plain(abduction.effective_size)
         progress.show(cells[-1] / seen.cells)
+        first = {name: compact(plain(abduction.factual[name])) for name in hidden}
+        yield cells, [first, {name: compact(plain(predicted[name])) for name in moved}]
 
-    for cells in np.array_split(
-        np.arange(seen.cells), min(-(-seen.cells * draws // BATCH), seen.cells)
-    ):
-        answer(cells)
+    size = max(BATCH // draws, 1)
+    batches = np.split(np.arange(seen.cells), range(size, seen.cells, size))
+    pair = joined((part for cells in batches for part in answers(cells)), seen.cells, draws)
     progress.close()
-    return result, sizes
+    return pair, sizes

@@ -13,7 +13,10 @@ def namespace(*arrays: Array) -> Any:
     """torch if any of the arrays is a tensor, and otherwise NumPy."""
     torch = sys.modules.get("torch")
     tensor = getattr(torch, "Tensor", ())
-    return torch if any(isinstance(array, tensor) for array in arrays) else np
+    for array in arrays:
+        if isinstance(array, tensor):
+            return torch
+    return np
 
 
 def floats(value: Array, like: Array = None) -> Array:
@@ -108,3 +111,8 @@ def distinct(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     kept = np.flatnonzero(first == rows)
     rows[kept] = np.arange(len(kept))
     return kept, rows[first]
+
+
+def span(rows: np.ndarray) -> Any:
+    """Increasing row numbers, as a slice if they have no gaps: that needs no copy."""
+    return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows

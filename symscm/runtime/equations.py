@@ -56,6 +56,11 @@ class Equations:
         return [name for name in self.species if name not in inputs]
 
     @cached_property
+    def readable(self) -> list[str]:
+        """What can be observed and asked about."""
+        return [*self.species, *self.outputs]
+
+    @cached_property
     def totals(self) -> list[Mapping[str, float]]:
         """The weights of every conserved total."""
         return [*(dict.fromkeys(pool, 1) for pool in self.pools), *self.conserved]

@@ -1,12 +1,13 @@
 """Measured cells as arrays, checked against what the network allows."""
 
-from collections.abc import Mapping
+import numbers
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from symscm.runtime.arrays import plain
+from symscm.runtime.arrays import plain, span
 from symscm.runtime.equations import Equations
 from symscm.runtime.errors import SymscmError, listing, unknown_name
 from symscm.runtime.interventions import Setting
@@ -22,19 +23,24 @@ class Observations:
     values: dict[str, np.ndarray]
     noise: dict[str, float]
 
-    def exact(self, name: str) -> np.ndarray:
-        """The values that are known without error."""
-        known = name in self.values and not self.noise[name]
-        return self.values[name] if known else np.full(self.cells, np.nan)
+    def is_whole(self, name: str) -> bool:
+        """Whether it is known in every cell, without error."""
+        return self.noise.get(name) == 0 and not np.isnan(self.values[name].min())
+
+    def table(self, names: Sequence[str]) -> np.ndarray:
+        """The values as (cell, name)."""
+        return np.array([self.values[name] for name in names]).reshape(len(names), self.cells).T
 
     def __getitem__(self, cells: np.ndarray) -> "Observations":
-        return Observations(len(cells), {k: v[cells] for k, v in self.values.items()}, self.noise)
+        """Some of the cells, in increasing order."""
+        rows = span(cells)
+        return Observations(len(cells), {k: v[rows] for k, v in self.values.items()}, self.noise)
 
 
 def read_observations(
     equations: Equations, observed: Mapping[Any, Any], noise: Noise
 ) -> Observations:
-    known = dict.fromkeys([*equations.species, *equations.outputs])
+    known = dict.fromkeys(equations.readable)
     if not hasattr(observed, "items"):
         raise SymscmError("observed must map names to amounts: give a dict or a DataFrame.")
     values = {}
@@ -57,17 +63,14 @@ def read_observations(
         raise SymscmError(
             "Each observed name needs one value for each cell, and there must be a cell."
         )
-    spreads = (
-        {str(k): v for k, v in noise.items()}
-        if isinstance(noise, Mapping)
-        else dict.fromkeys(values, noise)
-    )
+    by_name = noise if isinstance(noise, Mapping) else dict.fromkeys(values, noise)
+    spreads = {str(name): spread for name, spread in by_name.items()}
     for name, spread in spreads.items():
         if name not in known:
             raise unknown_name(name, "species or output", known)
-        if not 0 <= spread < np.inf:
+        if not (isinstance(spread, numbers.Real) and 0 <= float(spread) < np.inf):
             raise SymscmError(
-                f"The noise of {name} is {spread}. Give a standard deviation, 0 or more."
+                f"The noise of {name} is {spread!r}. Give a standard deviation, 0 or more."
             )
     values = {
         name: column if len(column) == cells else np.repeat(column, cells)
@@ -83,40 +86,47 @@ def completed(equations: Equations, setting: Setting, seen: Observations) -> Obs
         return plain(setting.values[name]).reshape(-1)
 
     fixed = {*equations.inputs, *setting.held}
-    exact = {
-        s: values for s, values in seen.values.items() if s in setting.values and not seen.noise[s]
-    }
+    exact = {s: x for s, x in seen.values.items() if s in setting.values and not seen.noise[s]}
     for name, values in exact.items():
         _refuse(values < 0, f"{name} is negative")
         if name in fixed:
             differs = abs(values - start(name)) > 1e-9 * start(name)
-            _refuse(
-                differs, f"{name} is held at {start(name)[0]:g}, unless given= sets it otherwise"
-            )
+            cause = f"{name} is held at {start(name)[0]:g}, unless given= sets it otherwise"
+            _refuse(differs, cause)
     for total in equations.totals:
-        if exact.keys().isdisjoint(total) or not setting.supplied.isdisjoint(total):
-            continue
-        amount = sum(weight * start(name) for name, weight in total.items())
-        slack = 1e-7 * sum(abs(weight) * start(name) for name, weight in total.items())
-        known = {s: start(s) if s in fixed else exact.get(s, np.nan) for s in total}
-        gaps = {name: np.isnan(values) for name, values in known.items()}
-        rest = amount - sum(
-            weight * (np.where(gaps[s], 0, known[s]) if gaps[s].any() else known[s])
-            for s, weight in total.items()
-        )
-        cause = f"{listing(total)} have a conserved total of {np.ravel(amount)[0]:g}"
-        if min(total.values()) > 0:
-            _refuse(rest < -slack, cause)
-            if list(total)[-1] not in exact and list(total)[-1] not in fixed:
-                continue  # the last species of a total is computed from the others in any case
-        missing = sum(gap.astype(int) for gap in gaps.values())
-        _refuse((missing == 0) & (abs(rest) > slack), cause)
-        for name, weight in total.items():
-            follows = (missing == 1) & gaps[name]
-            if follows.any() and not seen.noise.get(name):
-                _refuse(follows & (rest / weight < -slack), cause)
-                exact[name] = np.where(follows, np.maximum(rest / weight, 0), known[name])
+        if not exact.keys().isdisjoint(total) and setting.supplied.isdisjoint(total):
+            starts = {name: start(name) for name in total}
+            known = {name: starts[name] if name in fixed else exact.get(name) for name in total}
+            implied = _implied(total, starts, known)
+            exact |= {name: values for name, values in implied.items() if not seen.noise.get(name)}
     return Observations(seen.cells, seen.values | exact, dict.fromkeys(exact, 0.0) | seen.noise)
+
+
+def _implied(
+    total: Mapping[str, float], starts: Mapping[str, np.ndarray], known: Mapping[str, Any]
+) -> dict[str, np.ndarray]:
+    """The amounts that follow from a conserved total, in cells where all others in it are known."""
+    amount = sum(weight * starts[name] for name, weight in total.items())
+    slack = 1e-7 * sum(abs(weight) * starts[name] for name, weight in total.items())
+    cause = f"{listing(total)} have a conserved total of {np.ravel(amount)[0]:g}"
+    gaps = {name: np.isnan(np.nan if known[name] is None else known[name]) for name in total}
+    rest: Any = amount
+    for name in (name for name in total if known[name] is not None):
+        values = np.where(gaps[name], 0, known[name]) if gaps[name].any() else known[name]
+        rest = rest - (values if total[name] == 1 else total[name] * values)
+    if min(total.values()) > 0:
+        _refuse(rest < -slack, cause)
+        if known[list(total)[-1]] is None:
+            return {}  # the last species of a total is computed from the others in any case
+    missing = sum(gap.astype(int) for gap in gaps.values())
+    _refuse((missing == 0) & (abs(rest) > slack), cause)
+    implied = {}
+    for name, weight in total.items():
+        if (follows := (missing == 1) & gaps[name]).any():
+            _refuse(follows & (rest / weight < -slack), cause)
+            otherwise = np.nan if known[name] is None else known[name]
+            implied[name] = np.where(follows, np.maximum(rest / weight, 0), otherwise)
+    return implied
 
 
 def _refuse(cells: Any, cause: str) -> None:

@@ -49,18 +49,26 @@ def private_zeros(size: int) -> np.ndarray:
     return memory[-memory.ctypes.data % 128 // 8 :][:size]
 
 
-def allocate(shape: Sequence[int]) -> np.ndarray:
-    """An empty array, or a refusal if it could never be filled."""
+def check_fits(shape: Sequence[int]) -> None:
+    """Refuse an array that could never be filled."""
     size = 8 * math.prod(map(int, shape))
-    memory = (
-        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if os.name == "posix" else math.inf
-    )
+    if os.name == "posix" and size >= 0.8 * os.sysconf("SC_PHYS_PAGES") * os.sysconf(
+        "SC_PAGE_SIZE"
+    ):
+        raise _too_large(shape)
+
+
+def allocate(shape: Sequence[int]) -> np.ndarray:
+    """An empty array, or a refusal."""
+    check_fits(shape)
     try:
-        if size < 0.8 * memory:
-            return np.empty(shape)
+        return np.empty(shape)
     except MemoryError:
-        pass
-    raise SymscmError(
-        f"The result would take {size / 1e9:,.1f} GB, which does not fit in memory. Ask for fewer "
-        "runs, draws, times or species, or for a summary."
+        raise _too_large(shape) from None
+
+
+def _too_large(shape: Sequence[int]) -> SymscmError:
+    return SymscmError(
+        f"The result would take {8e-9 * math.prod(map(int, shape)):,.1f} GB, which does not fit in "
+        "memory. Ask for fewer runs, draws, times or species, or for a summary."
     )

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,7 @@ from symscm.runtime.scm.structure import Amounts, as_method, generator_for, sett
 MOST_PARTICLES = 4_000_000  # over all cells of one call
 PILOT_PARTICLES = 100
 LEAST_EFFECTIVE_SIZE = 10
+SVI_STEPS = 1000
 RELAXATION = 0.5  # the error, in molecules, that stands in for an exact match where none can occur
 
 
@@ -74,19 +75,35 @@ def predict(
     abduction: Abduction, do: Do | None, method: str = "quantile", seed: Any = None
 ) -> Counterfactual:
     """Run the abducted noise through the mechanisms under ``do``."""
-    random = generator_for(seed)
+    setting = setting_for(do, method, per_cell=True)
+    return outcome_of(setting, abduction, method, generator_for(seed))
+
+
+def outcome_of(
+    setting: Setting,
+    abduction: Abduction,
+    method: str,
+    random: np.random.Generator,
+    unmoved: Container[str] = (),
+) -> Counterfactual:
+    """``predict``, once its arguments are checked. The ``unmoved`` keep their factual amounts."""
     shape = next(iter(abduction.factual.values())).shape
 
     def draw(name: str, law: Normal) -> Tensor:
-        known = name in abduction.noise
-        noise = abduction.noise[name] if known else torch.from_numpy(random.standard_normal(shape))
-        return as_method(law, method).assign(noise)
+        if name in unmoved:
+            return _once(abduction.factual[name])
+        if name not in abduction.noise:  # it was held, so its noise left no trace
+            return as_method(law, method).assign(torch.from_numpy(random.standard_normal(shape)))
+        return as_method(law, method).assign(_once(abduction.noise[name]))
 
-    amounts = unfold(setting_for(do, method, per_cell=True), draw)
-    shape = torch.broadcast_shapes(shape, *(amount.shape for amount in amounts.values()))
-    return Counterfactual(
-        {name: amount.expand(shape) for name, amount in amounts.items()}, abduction
-    )
+    amounts = unfold(setting, draw)
+    whole = np.broadcast_shapes(shape, *{amount.shape for amount in amounts.values()})
+    return Counterfactual({name: x.expand(whole) for name, x in amounts.items()}, abduction)
+
+
+def _once(draws: Tensor) -> Tensor:
+    """A single draw, where all are the same."""
+    return draws if draws.stride(-1) else draws[..., :1]
 
 
 def abduct(
@@ -98,7 +115,7 @@ def abduct(
     noise: Noise = 0.0,
     given: Do | None = None,
     inference: str = "importance",
-    steps: int = 1000,
+    steps: int = SVI_STEPS,
 ) -> Abduction:
     """The noise of observed cells.
 
@@ -113,15 +130,29 @@ def abduct(
             "svi" fits independent Normals to the noise of the Gaussian SCM, in ``steps`` steps.
     """
     check_count("draws", draws)
+    setting = setting_for(given, method, per_cell=True)
+    seen = completed(EQUATIONS, setting, read_observations(EQUATIONS, observed, noise))
+    return noise_of(setting, seen, draws, method, generator_for(seed), inference, steps)
+
+
+def noise_of(
+    setting: Setting,
+    seen: Observations,
+    draws: int,
+    method: str,
+    random: np.random.Generator,
+    inference: str,
+    steps: int = SVI_STEPS,
+    unused: Container[str] = (),
+) -> Abduction:
+    """``abduct``, once its arguments are checked. One draw does for noise that will be ``unused``."""
     if inference not in ("importance", "svi"):
         raise unknown_name(inference, "inference", ("importance", "svi"))
-    setting, random = setting_for(given, method, per_cell=True), generator_for(seed)
-    seen = completed(EQUATIONS, setting, read_observations(EQUATIONS, observed, noise))
     if inference == "svi":
         fitted = _fit_noise(setting, seen, method, draws, steps, random)
         sampler = _Sampler(setting, seen, method, random, draws, fitted)
         return sampler.result(torch.full((seen.cells,), math.nan))
-    sample = functools.partial(_Sampler, setting, seen, method, random)
+    sample = functools.partial(_Sampler, setting, seen, method, random, unused=unused)
     sampler = sample(draws)
     # A single particle cannot show whether its weight depends on what was drawn.
     probe = sample(2) if draws == 1 and sampler.has_drawn else sampler
@@ -144,11 +175,12 @@ class _Sampler:
         random: np.random.Generator,
         particles: int,
         fitted: Amounts | None = None,
+        unused: Container[str] = (),
     ) -> None:
         self.seen, self.method, self.random, self.fitted = seen, method, random, fitted
-        self.shape, self.has_drawn = (seen.cells, particles), False
+        self.shape, self.unused, self.has_drawn = (seen.cells, particles), unused, False
         self.noise: Amounts = {}
-        self.log_weight = torch.zeros(seen.cells, 1, dtype=torch.float64)
+        self.log_weight = torch.zeros(1, 1, dtype=torch.float64)
         self.ruled_out: dict[str, np.ndarray] = {}
         self.values = {name: torch.from_numpy(v)[:, None] for name, v in seen.values.items()}
         self.missing = {name: v.isnan() for name, v in self.values.items() if v.sum().isnan()}
@@ -177,25 +209,20 @@ class _Sampler:
             self.noise[name] = self._prior(name)
             return law.assign(self.noise[name])
         value, error, complete = self.values[name], self.seen.noise[name], name not in self.missing
-        missing, value = (
-            self.missing.get(name, torch.tensor(False)),
-            value if complete else value.nan_to_num(),
-        )
+        missing = torch.tensor(False) if complete else self.missing[name]
+        value = value if complete else value.nan_to_num()
         if error:
             self.noise[name] = (
                 self._prior(name) if self.fitted else self._towards(name, law, value, missing)
             )
             return law.assign(self.noise[name])
-        if isinstance(law, Count) and (value % 1).any():
-            raise impossible(
-                plain(value[:, 0] % 1 > 0), f"{name} is a count, and this is no whole number"
-            )
-        unused = complete and (isinstance(law, Count) or law.variance.min() > 0)
-        prior = (
-            tensor(0).expand(self.shape if isinstance(law, Count) else ())
-            if unused
-            else self._prior(name)
-        )
+        if isinstance(law, Count) and value.frac().any():
+            cause = f"{name} is a count, and this is no whole number"
+            raise impossible(plain(value[:, 0].frac() != 0), cause)
+        if complete and isinstance(law, Count):
+            prior = tensor(0).expand(() if name in self.unused else self.shape)  # for its shape
+        else:
+            prior = tensor(0) if complete and law.always_varies else self._prior(name)
         self.noise[name], log_likelihood = law.abduct(value, prior, self.random)
         self._weigh(name, log_likelihood)
         if complete:
@@ -233,11 +260,7 @@ class _Sampler:
     def result(self, effective_size: Tensor, chosen: Tensor | None = None) -> Abduction:
         def take(values: Amounts) -> Amounts:
             whole = {name: value.expand(self.shape) for name, value in values.items()}
-            return (
-                whole
-                if chosen is None
-                else {name: v.gather(1, chosen) for name, v in whole.items()}
-            )
+            return whole if chosen is None else {k: v.gather(1, chosen) for k, v in whole.items()}
 
         return Abduction(take(self.noise), take(self.amounts), effective_size)
 

@@ -1,10 +1,12 @@
 """Binomial and Poisson counts, with distribution functions that hold far out in the tails."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyro.distributions as dist
+import torch
 from scipy import special
 from torch import Tensor
 
@@ -37,13 +39,13 @@ class BinomialCount(Count):
     def __init__(self, total: Tensor, chance: Tensor) -> None:
         self.parameters = total, chance
 
-    @property
+    @functools.cached_property
     def mean(self) -> Tensor:
         return self.parameters[0] * self.parameters[1]
 
-    @property
+    @functools.cached_property
     def variance(self) -> Tensor:
-        return self.mean * (1 - self.parameters[1])
+        return torch.addcmul(self.mean, self.mean, self.parameters[1], value=-1)
 
     def distribution(self) -> Any:
         return dist.Binomial(*self.parameters)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from symscm.runtime.arrays import floats, stack
+from symscm.runtime.arrays import stack
 from symscm.runtime.errors import NoEquilibriumError, SymscmError, listing
 from symscm.runtime.scm.counts import BinomialCount, PoissonCount
 from symscm.runtime.scm.sites import Scene
@@ -14,7 +14,7 @@ Moves = Mapping[tuple[str | None, str | None], Tensor]  # rates by (from, to); N
 
 
 def tensor(value: object) -> Tensor:
-    return floats(value, torch.zeros(()))
+    return value.double() if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64)
 
 
 class Binomial:
@@ -26,13 +26,12 @@ class Binomial:
     def unfold(self, scene: Scene) -> dict[str, Tensor]:
         active, *inactive = scene.species
         total, theta = self.total, self.theta
-        if not (theta.min() >= 0 and theta.max() <= 1 and total.min() >= 0):
+        least, most = theta.detach().aminmax()
+        if not (least.item() >= 0 and most.item() <= 1 and total.min().item() >= 0):
             still = theta.isnan()  # 0/0: nothing fires, so the pool stays as it started
             scene.check(still | (theta >= 0) & (theta <= 1 + 1e-12) & (total >= 0))
-            total, theta = (
-                torch.where(still, scene.start[active], total),
-                theta.nan_to_num(1).clamp(max=1),
-            )
+            total = torch.where(still, scene.start[active], total)
+            theta = theta.nan_to_num(1).clamp(max=1)
         count = scene.draw(active, BinomialCount(total, theta))
         return {active: count} | dict.fromkeys(inactive, self.total - count)
 

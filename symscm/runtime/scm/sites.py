@@ -4,6 +4,8 @@ A count is F^-1(U) with U = Phi(noise). Noise on this scale keeps its precision 
 either tail, where U would round to 0 or 1.
 """
 
+import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +20,8 @@ from symscm.runtime.equations import Equations
 from symscm.runtime.errors import SymscmError
 from symscm.runtime.interventions import Setting
 
+SMALLEST_DIRECT_CHANCE = -18.0  # a count that is rarer, in logarithms, is abducted in logarithms
+
 
 class Normal:
     """mean + sd * noise: the Gaussian structural assignment."""
@@ -25,12 +29,16 @@ class Normal:
     def __init__(self, mean: Tensor, variance: Tensor) -> None:
         self.mean, self.variance = mean, variance
 
-    @property
+    @functools.cached_property
     def sd(self) -> Tensor:
         if not self.variance.requires_grad:
-            return self.variance.clamp(min=0).sqrt_()
+            return torch.as_tensor(np.sqrt(plain(self.variance)))  # nearly twice as fast as torch's
         spread = self.variance > 0  # the root has no gradient at zero
         return torch.where(spread, self.variance, 1.0).sqrt() * spread
+
+    @functools.cached_property
+    def always_varies(self) -> bool:
+        return bool(plain(self.variance).min() > 0)
 
     def assign(self, noise: Tensor) -> Tensor:
         return torch.addcmul(self.mean, self.sd, noise)
@@ -38,16 +46,18 @@ class Normal:
     def abduct(
         self, value: Tensor, prior: Tensor, random: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        """Noise that gives the value, and the value's log-probability."""
+        """Noise that gives the value, and its log-probability, less what all particles share."""
         sd = self.sd
-        if sd.min() > 0:
+        if self.always_varies:
             noise = (value - self.mean) / sd
+            if noise.shape[-1] == 1:
+                return noise, noise.new_zeros(1, 1)
             return noise, torch.addcmul(-sd.log(), noise, noise, value=-0.5)
-        noise = (value - self.mean) / torch.where(sd > 0, sd, 1.0)
+        varies = sd > 0
+        noise = (value - self.mean) / torch.where(varies, sd, 1.0)
         certain = torch.where(noise.abs() <= 1e-9 * value.abs(), 0.0, -torch.inf)
-        return torch.where(sd > 0, noise, prior), torch.where(
-            sd > 0, -(noise**2) / 2 - sd.log(), certain
-        )
+        density = -(noise**2) / 2 - sd.log()
+        return torch.where(varies, noise, prior), torch.where(varies, density, certain)
 
 
 class Count(Normal):
@@ -66,7 +76,7 @@ class Count(Normal):
         return np.rint(plain(self.mean) + plain(self.sd) * noise)
 
     def assign(self, noise: Tensor) -> Tensor:
-        if (self.mean > 2**50).any():
+        if self.mean.max() > 2**50:
             raise SymscmError(
                 "A count passes 1e15. Lower molecules_per_unit, or use method='gaussian'."
             )
@@ -102,31 +112,27 @@ class Count(Normal):
         possible = (low < high) & (arrays[0] % 1 == 0)
         low, high = np.where(possible, low, 0), np.where(possible, high, 1)
         side = np.where(low > 0, -1, 1)  # work in the nearer tail
-        outer, inner = (
-            special.log_ndtr(f(side * low, side * high)) for f in (np.minimum, np.maximum)
-        )
+        outer, inner = special.log_ndtr(np.sort([side * low, side * high], axis=0))
         share = -np.expm1(outer - inner)
-        depth = 1 - share * random.random(np.broadcast_shapes(share.shape, prior.shape))
-        if inner.min() > -600:
-            noise = special.ndtri(depth * np.exp(inner))
-        else:
-            noise = special.ndtri_exp(np.log(depth) + inner)
-        noise = np.clip(
-            side * noise, np.maximum(np.nextafter(low, high), -1e9), np.minimum(high, 1e9)
-        )
-        return torch.from_numpy(noise), torch.from_numpy(
-            np.where(possible, inner + np.log(share), -np.inf)
-        )
+        log_chance = inner + np.log(share)
+        uniform = random.random(np.broadcast_shapes(share.shape, prior.shape))
+        least, most = (torch.tensor(special.erf(edge / math.sqrt(2))) for edge in (low, high))
+        noise = torch.lerp(least, most, torch.from_numpy(uniform)).erfinv_().mul_(math.sqrt(2))
+        if (deep := log_chance < SMALLEST_DIRECT_CHANCE).any():
+            deep, *parts = np.broadcast_arrays(deep, side, share, inner, uniform)
+            side, share, inner, uniform = (part[deep] for part in parts)
+            noise.numpy()[deep] = side * special.ndtri_exp(np.log1p(-share * uniform) + inner)
+        ends = np.clip([np.nextafter(low, high), high], -1e9, 1e9)
+        noise.clamp_(*torch.from_numpy(ends))
+        return noise, torch.from_numpy(np.where(possible, log_chance, -np.inf))
 
     def _interval(
         self, counts: np.ndarray, parameters: list[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
         """Draws share few parents and counts, so each distinct case is computed once."""
         kept, place = distinct(counts, *(p for p in parameters if p.ndim))
-        counts, parameters = (
-            counts[kept],
-            [p[kept] if p.ndim else np.full(len(kept), p) for p in parameters],
-        )
+        counts = counts[kept]
+        parameters = [p[kept] if p.ndim else np.full(len(kept), p) for p in parameters]
         return self.score(counts - 1, *parameters)[place], self.score(counts, *parameters)[place]
 
 

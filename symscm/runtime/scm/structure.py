@@ -34,6 +34,10 @@ from symscm.runtime.scm.sites import Normal, Scene
 Amounts = dict[str, Tensor]
 Draw = Callable[[str, Normal], Tensor]
 METHODS = ("quantile", "gaussian")
+_LAWS = (*MECHANISMS.values(), *EQUATIONS.outputs.values(), *(r.rate for r in EQUATIONS.reactions))
+READ = {name for law in _LAWS for name in EQUATIONS.reads(law)}.union(
+    *(reaction.needs for reaction in EQUATIONS.reactions)
+)
 
 
 def setting_for(do: Do | None, method: str = "gaussian", per_cell: bool = False) -> Setting:
@@ -100,9 +104,9 @@ def unfold(
             ) from None
         for name in species:
             amounts[name] = note(name, own[name])
-        for name in species:
+        for name in READ.intersection(species):
             values[name] = amounts[name].clamp(min=least.get(name, 0) if least else 0)
-    everything = EQUATIONS.with_outputs({name: values[name] for name in EQUATIONS.species}, values)
+    everything = EQUATIONS.with_outputs({}, values)
     outputs = {name: note(name, tensor(everything[name])) for name in EQUATIONS.outputs}
     return {name: amounts[name] for name in EQUATIONS.species} | outputs
 
