@@ -399,3 +399,25 @@ def test_triggers_carry_over_into_a_late_intervention(model, method):
     paths = symscm.simulate(network, [4, 6], do={"X": symscm.Initial(99)}, method=method, start=5)
     assert paths["A"][0].to_numpy().tolist() == [0, 1]
     assert paths["B"][0].to_numpy().tolist() == [1, 1]
+
+
+def test_each_operation_gives_the_rate_that_python_gives(model, kernel):
+    """A count that nothing removes is Poisson, with its law's value as the mean."""
+    laws = {
+        "3*X/(V*W)/(1 + (X/V/W)^n)": 3 * 7 / 0.98 / (1 + (7 / 0.98) ** 1.5),
+        "9 + (2 - X)^m/25": 4,
+        "(2 - X)^(m - 1)/W^V": 25 / 2**0.49,
+        "floor(X*X/u)": 1,
+        "piecewise(exp(-X/u)/V, X/u >= 1/7, 0)": np.exp(-1 / 7) / 0.49,
+        "V*(1 - X*X/u)": 0,
+    }
+    text = "; ".join(f"=> Y{at}; {law}; Y{at} = 0" for at, law in enumerate(laws))
+    network = model(f"{text}; X => ; 0; X = 7; V = 0.49; W = 2; n = 1.5; m = 3; u = 49")
+    counts = symscm.simulate(network, [2], 20_000, seed=0)
+    for at, rate in enumerate(laws.values()):
+        assert_follows(counts[f"Y{at}"], stats.poisson(2 * rate))
+
+
+def test_a_lone_run_is_the_first_of_many(igf):
+    lone, many = (symscm.simulate(igf, [3, 30], runs, seed=4) for runs in (1, 40))
+    assert lone.isel(run=0).equals(many.isel(run=0))

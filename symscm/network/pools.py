@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import networkx
 import sympy
 from sympy.polys.matrices import DomainMatrix
 
@@ -82,9 +81,7 @@ class Pool:
 
 def _fraction(step: sympy.Expr) -> object:
     """A stoichiometry as it was typed, so that 0.1 + 0.2 balances 0.3."""
-    return (
-        sympy.QQ(int(step)) if step.is_Integer else sympy.QQ.convert(sympy.Rational(f"{step:.12g}"))
-    )
+    return sympy.QQ.convert(step if step.is_Integer else sympy.Rational(f"{step:.12g}"))
 
 
 def find_pools(
@@ -94,8 +91,10 @@ def find_pools(
     amounts: Mapping[sympy.Symbol, float],
 ) -> tuple[Pool, ...]:
     """The pools, in the order in which the network lists their species."""
+    from networkx.utils import UnionFind  # slow to import, and a cached simulator needs no pools
+
     position = {symbol: at for at, symbol in enumerate(species)}
-    joined = networkx.utils.UnionFind(changing)
+    joined = UnionFind(changing)
     mobile = set(changing)
     changed = [[s for s in reaction.change if s in mobile] for reaction in reactions]
     for group in changed:
@@ -108,9 +107,7 @@ def find_pools(
             read = reaction.rate.free_symbols & mobile
             regulators |= {s for s in read if joined[s] != joined[group[0]]}
     pools = []
-    for members in sorted(
-        joined.to_sets(), key=lambda group: min(map(position.__getitem__, group))
-    ):
+    for members in sorted(joined.to_sets(), key=lambda group: min(position[s] for s in group)):
         # The last species follow from the totals, so the active forms go first.
         order = sorted(members, key=lambda s: (s not in regulators, amounts[s], position[s]))
         own = acting[joined[order[0]]]

@@ -24,9 +24,9 @@ from symscm.network import Network
 from symscm.plots import plot_graph, plot_trajectories
 from symscm.queries import effects
 from symscm.queries.compiling import derive, regulation
+from symscm.queries.costs import BUDGET, cost_of_run
 from symscm.queries.counterfactuals import counterfactual
 from symscm.queries.display import table_html
-from symscm.queries.paths import EVENT_BUDGET, cost_of_run
 from symscm.queries.simulation import simulate
 from symscm.queries.validation import validate
 from symscm.queries.worlds import World, world_of
@@ -190,7 +190,7 @@ def _trajectories(part: Part, world: World, until: float | None, seed: Any) -> N
             "There is no equilibrium to run to, so the span is a guess; --until sets it."
         )
     times = np.linspace(0, until or world.burn_in or 1, 301)
-    slow = settles and 100 * cost_of_run([world]) > EVENT_BUDGET
+    slow = settles and 100 * cost_of_run([world]) > BUDGET
     try:
         if slow:
             raise SymscmError("Exact runs would take too long at these molecule counts.")

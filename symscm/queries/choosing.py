@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from symscm.queries.paths import EVENT_BUDGET, cost_of_run
+from symscm.queries.costs import BUDGET
 from symscm.queries.worlds import World
 from symscm.runtime.errors import SymscmError, unknown_name, warn
 from symscm.runtime.resources import MAX_EVENTS, waiting
@@ -23,8 +23,8 @@ def check_method(method: str) -> None:
 
 
 @waiting("Choosing a method")
-def choose(worlds: Sequence[World], runs: int) -> tuple[str, str]:
-    """lna where it is accurate, else paths where ``runs`` runs are affordable, else lna with a warning."""
+def choose(worlds: Sequence[World], cost_of_paths: Callable[[], float]) -> tuple[str, str]:
+    """lna where it is accurate, else paths where that is affordable, else lna with a warning."""
     try:
         doubt = next(filter(None, (world.not_gaussian for world in worlds)), "")
     except NegativeAmountError:
@@ -37,7 +37,7 @@ def choose(worlds: Sequence[World], runs: int) -> tuple[str, str]:
             warn(negative)
         return "lna", "there is one stable state, with molecules enough for Gaussian fluctuations"
     obstacle = negative or next(filter(None, (world.uncountable for world in worlds)), "")
-    if not obstacle and runs * cost_of_run(worlds) <= 5 * EVENT_BUDGET:
+    if not obstacle and cost_of_paths() <= 4 * BUDGET:
         return "paths", doubt
     obstacle = obstacle or "Simulating it would take long; method='paths' does so all the same."
     warn(f"The Gaussian answer is rough, because {doubt}. {obstacle}")

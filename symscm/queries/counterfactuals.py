@@ -15,13 +15,7 @@ from symscm.queries.cases import alike_cells, checked
 from symscm.queries.choosing import CHOSEN, TIMED, attempt, check_method, choose
 from symscm.queries.draws import Draws, joined, make_consistent, named_draws
 from symscm.queries.lna import lna_draws
-from symscm.queries.paths import (
-    FEWEST_SNAPSHOTS,
-    SNAPSHOTS_OF_A_RUN,
-    Schedule,
-    path_draws,
-    too_few_runs,
-)
+from symscm.queries.paths import Schedule, least_cost, path_draws, too_few_runs
 from symscm.queries.results import Counterfactual, Verdict
 from symscm.queries.simulation import labelled, twins
 from symscm.queries.worlds import World, world_of
@@ -142,8 +136,8 @@ class _Question:
         method, reason = self.method, CHOSEN
         seen = checked(factual, seen)
         if method == "auto":
-            runs = FEWEST_SNAPSHOTS // SNAPSHOTS_OF_A_RUN
-            method, reason = ("paths", TIMED) if timed else choose(worlds, runs)
+            cost = functools.partial(least_cost, worlds, seen, self.draws)
+            method, reason = ("paths", TIMED) if timed else choose(worlds, cost)
         answer = functools.partial(self._answer, factual, other)
         (pair, support, at_odds), method, reason = attempt(
             worlds, method, reason, functools.partial(answer, seen)

@@ -198,7 +198,7 @@ def lna_draws(
         present = ~np.isnan(table[cells[0]])
         names, values = everything[present].tolist(), table[:, present]
         abduction = _Abduction(factual, names, np.array([seen.noise[name] for name in names]))
-        _check_certain(abduction.usual.reading, names, values, cells)
+        _check_certain(factual, abduction.usual.reading, names, values, cells)
         odd = abduction.usual.evidence(values[cells]).max(-1, initial=0)
         odd = odd >= abduction.usual.reading.surprise
         groups: dict[Blame, list[int]] = {(): cells[~odd].tolist()}
@@ -227,11 +227,13 @@ def lna_draws(
 
 
 def _check_certain(
-    reading: Reading, names: Sequence[str], values: np.ndarray, cells: np.ndarray
+    world: World, reading: Reading, names: Sequence[str], values: np.ndarray, cells: np.ndarray
 ) -> None:
     """What does not fluctuate must have been read as it is."""
     for at in np.flatnonzero(reading.variance.diagonal() <= 0).tolist():
-        wrong = abs(values[cells, at] - reading.mean[at]) > 1e-6 * abs(reading.mean[at])
+        is_count = names[at] in world.equations.changing and not world.uncountable
+        slack = 1e-6 * abs(reading.mean[at]) + 0.5 * is_count
+        wrong = abs(values[cells, at] - reading.mean[at]) > slack
         if wrong.any():
             cause = f"at equilibrium {names[at]} is always {reading.mean[at]:g}"
             raise impossible(np.isin(np.arange(len(values)), cells[wrong]), cause)

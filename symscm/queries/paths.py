@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from symscm.queries.costs import BUDGET, cost_of_run
 from symscm.queries.draws import Draws, alike_rows, named_draws
 from symscm.queries.linear import matrix_root
 from symscm.queries.modules import simulator_of
@@ -22,8 +23,6 @@ from symscm.runtime.resources import MAX_EVENTS, Progress, allocate
 SNAPSHOTS = 40_000  # of twins, to condition on
 FEWEST_SNAPSHOTS = 2_000
 SNAPSHOTS_OF_A_RUN = 10
-EVENT_BUDGET = 2e10  # events times reactions that a default query may take: some seconds
-TREE_EVENT_COST = 350  # an event of a large network costs as much as one among this many reactions
 ENOUGH_MATCHES = 100
 NEIGHBOURS = 600
 
@@ -43,12 +42,21 @@ class Schedule:
         return self.time is not None or self.start != 0
 
 
-def cost_of_run(worlds: Sequence[World]) -> float:
-    """The work of reaching equilibrium once, in the unit of EVENT_BUDGET."""
-    time = max(world.burn_in for world in worlds)
-    return sum(world.events_until(time) for world in worlds) * min(
-        len(worlds[0].equations.reactions) + 10, TREE_EVENT_COST
-    )
+def _snapshot_times(worlds: Sequence[World], independent: bool = False) -> np.ndarray:
+    """One run gives several snapshots, unless it could leave its stable state in between."""
+    settled = max(world.burn_in for world in worlds)
+    slowest = min(world.steady.relaxation for world in worlds)
+    if independent or slowest == 0 or any(world.other_states for world in worlds):
+        return np.array([settled])
+    return settled + 2 / slowest * np.arange(SNAPSHOTS_OF_A_RUN)
+
+
+def least_cost(worlds: Sequence[World], seen: Observations, draws: int) -> float:
+    """Of ``path_draws`` at equilibrium."""
+    if seen.is_empty:
+        return seen.cells * draws * cost_of_run(worlds)
+    times = _snapshot_times(worlds)
+    return FEWEST_SNAPSHOTS / len(times) * cost_of_run(worlds, times[-1])
 
 
 def twin_snapshots(
@@ -62,15 +70,11 @@ def twin_snapshots(
     """Amounts by name in both worlds. At equilibrium one run gives several snapshots."""
     runs, times = schedule.runs or wanted, [schedule.time]
     if schedule.time is None:
-        worlds = (factual, other)
-        slowest = min(world.steady.relaxation for world in worlds)
-        several = slowest > 0 and not (independent or factual.other_states or other.other_states)
-        spacing = 2 / slowest * np.arange(SNAPSHOTS_OF_A_RUN) if several else np.zeros(1)
-        times = list(schedule.start + max(world.burn_in for world in worlds) + spacing)
-        affordable = max(EVENT_BUDGET / max(cost_of_run(worlds), 1), FEWEST_SNAPSHOTS / len(times))
-        runs = schedule.runs or (
-            wanted if independent else math.ceil(min(wanted / len(times), affordable))
-        )
+        offsets = _snapshot_times([factual, other], independent)
+        times = (schedule.start + offsets).tolist()
+        affordable = len(times) * BUDGET / cost_of_run([factual, other], offsets[-1])
+        snapshots = wanted if independent else min(wanted, max(affordable, FEWEST_SNAPSHOTS))
+        runs = schedule.runs or math.ceil(snapshots / len(times))
     simulator, names = simulator_of(factual.network), recorded_names(factual.equations, None)
     lifted = dict.fromkeys(factual.do.keys() - other.do.keys())
     changes = {name: action for name, action in other.do.items() if factual.do.get(name) != action}
@@ -98,8 +102,7 @@ def path_draws(
     random: np.random.Generator,
 ) -> tuple[Sequence[Draws], np.ndarray]:
     """Both worlds' draws, and the number of runs that support each cell, which may be 0."""
-    table = seen.table(list(seen.values))
-    nothing_seen = bool(np.isnan(table).all())
+    table, nothing_seen = seen.table(list(seen.values)), seen.is_empty
     wanted = draws * seen.cells if nothing_seen else max(SNAPSHOTS, 4 * draws)
     worlds = twin_snapshots(factual, other, wanted, schedule, random, nothing_seen)
     snapshots = np.array([list(world.values()) for world in worlds])

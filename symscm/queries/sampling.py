@@ -9,6 +9,7 @@ import pandas as pd
 
 from symscm.network import Network
 from symscm.queries.choosing import CHOSEN, attempt, check_method, choose
+from symscm.queries.costs import cost_of_run
 from symscm.queries.lna import lna_draws
 from symscm.queries.simulation import simulate
 from symscm.queries.worlds import World, world_of
@@ -79,4 +80,4 @@ def _choose_for_sample(world: World, draws: int) -> tuple[str, str]:
         # A very wide chain is no longer tabulated, and torch is not worth importing for huge counts.
         if sound and "Gaussian" not in families and world.linear.sd.max(initial=0) < 300:
             return "quantile", "no parent fluctuates, so the derived laws are exact"
-    return choose([world], draws)
+    return choose([world], lambda: max(draws, 16) * cost_of_run([world]))  # a few runs cost as many

@@ -12,9 +12,10 @@ from scipy import stats
 
 from symscm.network import Network
 from symscm.queries.compiling import derive
+from symscm.queries.costs import BUDGET, cost_of_run
 from symscm.queries.counterfactuals import counterfactual
 from symscm.queries.display import Displayed
-from symscm.queries.paths import EVENT_BUDGET, Schedule, cost_of_run, twin_snapshots
+from symscm.queries.paths import Schedule, twin_snapshots
 from symscm.queries.sampling import sample
 from symscm.queries.scoring import coverage, crps
 from symscm.queries.simulation import simulate
@@ -71,7 +72,7 @@ def validate(
     other = _default_intervention(factual) if do is None else world_of(network, do).counted
     if factual.uncountable:
         raise SymscmError(factual.uncountable)
-    affordable = 4 * EVENT_BUDGET / cost_of_run([factual, other])
+    affordable = 4 * BUDGET / cost_of_run([factual, other])
     if runs is None and affordable < 100:
         raise SymscmError(
             f"One run of {network.name} takes about {factual.events_until(factual.burn_in):.0e} "

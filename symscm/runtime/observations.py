@@ -23,6 +23,10 @@ class Observations:
     values: dict[str, np.ndarray]
     noise: dict[str, float]
 
+    @property
+    def is_empty(self) -> bool:
+        return all(np.isnan(values).all() for values in self.values.values())
+
     def is_whole(self, name: str) -> bool:
         """Whether it is known in every cell, without error."""
         return self.noise.get(name) == 0 and not np.isnan(self.values[name].min())

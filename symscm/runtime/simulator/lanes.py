@@ -26,6 +26,7 @@ from symscm.runtime.simulator.tracing import Traced, as_traced, fma
 
 LANES = 32
 VECTOR = 8  # lanes in one instruction; a processor with shorter vectors takes several
+NARROW = 2  # the same for a lone run: short vectors are quicker on many processors
 LONGEST_BURST = 64
 
 
@@ -96,9 +97,8 @@ def _fire_twins(
         group_ends = (at + 1) % _group_size(len(shares)) == 0
         offsets.append(place - edges[at] if group_ends else offsets[-1] - share)
     offsets = [offset.reinterpret("bits") for offset in offsets]
-    return [
-        [offset < rate for offset, rate in zip(offsets, own, strict=False)] for own in bits
-    ], fires
+    fired = [[offset < rate for offset, rate in zip(offsets, own, strict=False)] for own in bits]
+    return fired, fires
 
 
 def _pick_below(below: list[Traced], steps: tuple[float, ...]) -> Any:
@@ -117,26 +117,27 @@ def _pick_fired(fired: list[Traced], steps: tuple[float, ...]) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def step_vector(typing_context: Any, state: Any, lane: Any, worlds: Any, listing: Any) -> Any:
+def step_vector(
+    typing_context: Any, state: Any, lane: Any, width: Any, worlds: Any, listing: Any
+) -> Any:
+    def step(column: Column) -> float:
+        return lane_step(column, worlds.literal_value, listing.literal_value)
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(state)(context, builder, arguments[0]).data
-        step = functools.partial(
-            lane_step, worlds=worlds.literal_value, listing=listing.literal_value
-        )
         # In a function of its own the constants stay in memory. Inlined, they crowd the registers.
         # It stores through a second pointer, which rules out masked stores: the next load would stall.
         name = builder.module.get_unique_name(f"{builder.function.name}.step")
-        function = ir.Function(
-            builder.module, ir.FunctionType(ir.VoidType(), [data.type] * 2), name
-        )
+        pointers = ir.FunctionType(ir.VoidType(), [data.type] * 2)
+        function = ir.Function(builder.module, pointers, name)
         function.linkage, function.attributes.alignstack = "internal", 64
         function.attributes.add("noinline")
         body = ir.IRBuilder(function.append_basic_block())
-        emit_step(body, function.args, VECTOR, LANES, step)
+        emit_step(body, function.args, width.literal_value, LANES, step)
         body.ret_void()
         builder.call(function, [builder.gep(data, [arguments[1]], inbounds=True)] * 2)
 
-    return numba.void(state, numba.intp, worlds, listing), generate
+    return numba.void(state, numba.intp, width, worlds, listing), generate
 
 
 def kernel_workspace(worlds: int) -> Any:
@@ -154,5 +155,8 @@ def advance(
 ) -> None:
     """Take some steps in the first ``used`` lanes."""
     for _ in range(steps):
-        for lane in range(0, used, VECTOR):
-            step_vector(state, lane, worlds, listing)
+        if used <= NARROW:
+            step_vector(state, 0, NARROW, worlds, listing)
+        else:
+            for lane in range(0, used, VECTOR):
+                step_vector(state, lane, VECTOR, worlds, listing)

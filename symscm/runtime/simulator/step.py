@@ -18,8 +18,9 @@ from symscm.runtime.simulator.events import (
     event_memory,
     next_alarm,
 )
+from symscm.runtime.simulator.folding import fixed_parts, folded, tree_value
 from symscm.runtime.simulator.network import EQUATIONS
-from symscm.runtime.simulator.tracing import Emitter, Traced, positive_log
+from symscm.runtime.simulator.tracing import Emitter, Traced, as_traced, positive_log
 
 # A trajectory's state is a column of rows. The rows of each world follow these shared ones.
 TIME_ROW, STOP_ROW, ARRIVAL_ROW, TOTAL_ROW, FIRED_ROW, CASCADE_ROW = range(6)
@@ -28,8 +29,13 @@ FIRST_WORLD_ROW = RANDOM_ROW + 4
 INSTANT = 1e30  # how much faster a molecule leaves a held state: too fast for the clock to notice
 PUSHABLE = {name for pool in EQUATIONS.pools if len(pool) > 2 for name in pool}
 SET_BY_EVENTS = dict.fromkeys(name for event in EQUATIONS.events for name in event.assignments)
+FIXED = EQUATIONS.values.keys() - {*EQUATIONS.changing, *SET_BY_EVENTS}
+UNSIGNED = {*EQUATIONS.species, *EQUATIONS.rate_constants} - SET_BY_EVENTS.keys()
+RATE_TREES = {r.name: folded(EQUATIONS, r.rate, FIXED, UNSIGNED) for r in EQUATIONS.reactions}
+FIXED_PARTS = dict.fromkeys(part for tree in RATE_TREES.values() for part in fixed_parts(tree))
 ROW_KEYS = [
     *dict.fromkeys([*EQUATIONS.species, *EQUATIONS.values]),
+    *FIXED_PARTS,
     ("one",),
     *(("free", name) for name in EQUATIONS.changing),
     *((part, name) for name in sorted(PUSHABLE) for part in ("anchor", "speed")),
@@ -38,7 +44,13 @@ ROW_KEYS = [
 ]
 ROWS = {key: row for row, key in enumerate(ROW_KEYS)}
 WORLD_SIZE = len(ROWS)
-NEVER_NEGATIVE = {*EQUATIONS.species, *EQUATIONS.rate_constants} - SET_BY_EVENTS.keys()
+
+
+def _never_negative(key: Any) -> bool:
+    if key not in FIXED_PARTS:
+        return key in UNSIGNED
+    part = tree_value(key[1], lambda name: Traced("input", (), "float", name in UNSIGNED))
+    return as_traced(part).never_negative
 
 
 class Column(dict):
@@ -48,11 +60,9 @@ class Column(dict):
         self.inputs: dict[int, Traced] = {}
 
     def __missing__(self, row: int) -> Traced:
-        is_bits = RANDOM_ROW <= row < FIRST_WORLD_ROW
+        kind = "bits" if RANDOM_ROW <= row < FIRST_WORLD_ROW else "float"
         key = ROW_KEYS[(row - FIRST_WORLD_ROW) % WORLD_SIZE] if row >= FIRST_WORLD_ROW else None
-        self[row] = self.inputs[row] = Traced(
-            "input", (row,), "bits" if is_bits else "float", key in NEVER_NEGATIVE
-        )
+        self[row] = self.inputs[row] = Traced("input", (row,), kind, _never_negative(key))
         return self[row]
 
 
@@ -88,8 +98,8 @@ def propensity(reaction: Reaction, world: Any) -> Any:
     """
 
     def law(of: Reaction, instead: dict[str, Any]) -> Any:
-        reads = EQUATIONS.reads(of.rate)
-        return of.rate(*[instead[name] if name in instead else world[name] for name in reads])
+        tree = RATE_TREES[of.name]
+        return tree_value(tree, lambda key: instead[key] if key in instead else world[key])
 
     states = {step: name for name, step in reaction.change.items() if name in PUSHABLE}
     if not states:
@@ -99,9 +109,8 @@ def propensity(reaction: Reaction, world: Any) -> Any:
         mobile = (world[source] - world["anchor", source]) * world["speed", source]
         mobile = absolute(mobile)  # it is never negative, and this tells the tracer so
         way_out = sum(law(onward, {target: 1.0}) for onward in exits()[target])
-        rate = where(
-            (world["speed", target] == 1) | (way_out > 0), law(reaction, {source: mobile}), 0.0
-        )
+        may_enter = (world["speed", target] == 1) | (way_out > 0)
+        rate = where(may_enter, law(reaction, {source: mobile}), 0.0)
     for name, count in reaction.needs.items():
         if name not in states.values():
             rate = where(world[name] >= count, rate, 0.0)
@@ -149,9 +158,8 @@ def tick(
     place = column[PICK_ROW] * total
     in_time: Any = True
     if EQUATIONS.alarms:
-        alarm = functools.reduce(
-            minimum, (next_alarm(EQUATIONS, World(column, w)) for w in range(worlds))
-        )
+        alarms = (next_alarm(EQUATIONS, World(column, index)) for index in range(worlds))
+        alarm = functools.reduce(minimum, alarms)
         in_time, arrival = arrival < alarm, minimum(alarm, arrival)
     arrival = where((total < math.inf) & sound, arrival, math.nan)
     moves = arrival <= column[STOP_ROW]
@@ -195,9 +203,8 @@ def emit_step(
     for row, value in list(column.items()):
         if getattr(value, "operation", None) != "input" or value.arguments != (row,):
             emit(column.inputs.get(row, 0))  # whatever else reads the old value gets it
-            builder.store(
-                builder.bitcast(emit(value), emit.type_of("float")), address(1, row), align=8
-            )
+            stored = builder.bitcast(emit(value), emit.type_of("float"))
+            builder.store(stored, address(1, row), align=8)
     return result
 
 
@@ -222,6 +229,8 @@ def world_rows(setting: Setting) -> np.ndarray:
     """A world's rows at the start: one column, or one for each run where a value varies."""
     values, held, pushed = setting.values, setting.held, setting.pushed
     rows: dict[Any, Any] = dict(event_memory(EQUATIONS)) | values | {("one",): 1.0}
+    with np.errstate(all="ignore"):  # a run names the reaction whose rate is not finite
+        rows |= {part: tree_value(part[1], values.__getitem__) for part in FIXED_PARTS}
     for name in EQUATIONS.changing:
         rows["free", name] = float(name not in held or name in pushed)
     for name in PUSHABLE:

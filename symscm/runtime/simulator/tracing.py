@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from symscm.runtime.arrays import floor, maximum, minimum, sqrt, where
+from symscm.runtime.arrays import absolute, floor, maximum, minimum, sqrt, where
 
 _FLOAT_OPERATIONS = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}
 _BIT_OPERATIONS = {
@@ -55,6 +55,7 @@ class Traced:
         operands = arguments[1:] if operation == "where" else arguments
         kind = next((x.kind for x in operands if isinstance(x, Traced)), "float")
         kind = "bool" if operation in _COMPARISONS else kind
+        operands = operands[:1] if operation == "power" else operands
         signs = (x.never_negative if isinstance(x, Traced) else x >= 0 for x in operands)
         keeps_sign = operation in (*_SIGN_KEEPING, "where") and all(signs)
         return Traced(operation, arguments, kind, keeps_sign or operation in ("exp", "absolute"))
@@ -89,11 +90,8 @@ class Traced:
             return sqrt(self) ** (2 * exponent)
         if exponent == 1:
             return self
-        return (
-            (self * self) ** (exponent // 2) * self
-            if exponent % 2
-            else (self * self) ** (exponent // 2)
-        )
+        even = (self * self) ** (exponent // 2)
+        return even * self if exponent % 2 else even
 
 
 def as_traced(value: Any) -> Traced:
@@ -108,9 +106,8 @@ def polynomial(variable: Traced, coefficients: list[float]) -> Any:
     """Estrin's scheme, whose chain of dependent steps is short."""
     terms: list[Any] = coefficients
     while len(terms) > 1:
-        pairs = [
-            fma(variable, high, low) for low, high in zip(terms[::2], terms[1::2], strict=False)
-        ]
+        lows, highs = terms[::2], terms[1::2]
+        pairs = [fma(variable, high, low) for low, high in zip(lows, highs, strict=False)]
         terms, variable = pairs + terms[2 * len(pairs) :], variable * variable
     return terms[0]
 
@@ -138,16 +135,21 @@ def _vector_exp(value: Traced) -> Traced:
     return where(value < -708, 0.0, where(value > 709.7, math.inf, result))
 
 
+def _vector_power(base: Traced, exponent: Traced) -> Traced:
+    power = where(exponent == 0, 1.0, _vector_exp(exponent * _vector_log(absolute(base))))
+    if base.never_negative:
+        return power
+    signed = where(floor(exponent / 2) == exponent / 2, power, -power)
+    return where(base < 0, where(floor(exponent) == exponent, signed, math.nan), power)
+
+
 def _expansion(operation: str, *arguments: Any) -> Any:
     """A function in terms of simpler operations, or None to call the C library lane by lane."""
     first, last = arguments[0], arguments[-1]
-    if operation == "power" and (first.never_negative if isinstance(first, Traced) else first > 0):
-        logarithm = _vector_log(first) if isinstance(first, Traced) else math.log(first)
-        power = _vector_exp(last * logarithm)
-        return where(last == 0, 1.0, power) if isinstance(last, Traced) else power
     expansions: dict[str, Callable[[], Any]] = {
         "log": lambda: _vector_log(first),
         "exp": lambda: _vector_exp(first),
+        "power": lambda: _vector_power(as_traced(first), as_traced(last)),
         "minimum": lambda: where(first < last, first, last),
         "maximum": lambda: where(first > last, first, last),
         "sign": lambda: where(first > 0, 1.0, where(first < 0, -1.0, first)),
@@ -170,15 +172,13 @@ class Emitter:
     def __call__(self, value: Any, kind: str = "float") -> ir.Value:
         if not isinstance(value, Traced):
             number = float(value) if kind == "float" else int(value)
-            return ir.Constant(
-                self.type_of(kind), number if self.width == 1 else [number] * self.width
-            )
+            lanes = number if self.width == 1 else [number] * self.width
+            return ir.Constant(self.type_of(kind), lanes)
         pending = [value]  # a sum over many reactions is deeper than Python may recurse
         while pending:
             node = pending[-1]
-            waiting = [
-                x for x in node.arguments if isinstance(x, Traced) and id(x) not in self.emitted
-            ]
+            traced = (x for x in node.arguments if isinstance(x, Traced))
+            waiting = [x for x in traced if id(x) not in self.emitted]
             pending += reversed(waiting)
             if not waiting and id(pending.pop()) not in self.emitted:
                 self.emitted[id(node)] = node, self._instruction(node)
@@ -211,7 +211,7 @@ class Emitter:
         if operation in _INTRINSICS:
             lanes = "" if self.width == 1 else f"v{self.width}"
             return self._call(f"llvm.{_INTRINSICS[operation]}.{lanes}f64", operands)
-        return self._lane_by_lane("pow" if operation == "power" else operation, operands)
+        return self._lane_by_lane(operation, operands)
 
     def _call(self, name: str, operands: list[ir.Value]) -> ir.Value:
         signature = ir.FunctionType(operands[0].type, [operand.type for operand in operands])
