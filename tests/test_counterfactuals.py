@@ -248,3 +248,15 @@ def test_cells_with_different_gaps_and_inputs_keep_their_rows(mapk):
     assert (answer.samples["K2"].to_numpy() == cells[["K2"]].to_numpy()).all()
     chance = cells["K2"].to_numpy() / (cells["K2"].to_numpy() + 20)
     assert answer.samples["K"].mean("draw").to_numpy() == pytest.approx(100 * chance, abs=0.1)
+
+
+def test_each_cell_of_a_file_may_have_its_own_condition(mapk, tmp_path):
+    path = tmp_path / "cells.csv"
+    path.write_text("K3,do_v_inh_K3\n50,\n25,0.3\n50,0.1\n")
+    answer = symscm.counterfactual(mapk, path, {"v_inh_K3": None}, 9, "gaussian")
+    assert answer.samples["K3"].mean("draw").to_numpy() == pytest.approx([50, 50, 50])
+
+
+def test_rank_does_not_offer_to_shrink_the_cell(model):
+    network = model("compartment c = 2; species X in c = 1; => X; c*k; X => ; c*d*X; k = 50; d = 1")
+    assert list(symscm.rank(network, "X", seed=0).index) == ["k / 10", "d / 10"]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from symscm.codegen.embedding import embed, tidy
 from symscm.codegen.equations import equation_tables, printer_for
 from symscm.codegen.printer import identifier
@@ -16,6 +18,7 @@ PUBLIC = (
 )
 
 
+@functools.lru_cache(maxsize=2)
 def equations_text(network: Network) -> str:
     return render("equations.py.j2", **equation_tables(network, printer_for(network)))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import sympy
 
-from symscm.derivation.notation import Change, Expected, Line, NoiseOf, Quantile, Step
+from symscm.derivation.notation import Change, Expected, Line, NoiseOf, Quantile, Spread, Step
 from symscm.network import Network, Pool, Reaction
 from symscm.network.algebra import fresh_name, stops_below
 
@@ -117,12 +117,15 @@ def expectation_step(
 
 
 def assignment_step(
-    species: sympy.Symbol, mean: sympy.Expr, sd: sympy.Expr, text: str = ""
+    species: sympy.Symbol, mean: sympy.Expr, variance: sympy.Expr, text: str = ""
 ) -> Step:
     return Step(
         "Structural assignment",
         f"{text} The noise N is standard normal. The first form inverts the distribution function "
         "F "
         "and is the quantile method; the second is its Gaussian approximation.".strip(),
-        (Line(species, Quantile(species)), Line(species, mean + NoiseOf(species) * sd)),
+        (
+            Line(species, Quantile(species)),
+            Line(species, mean + NoiseOf(species) * Spread(variance)),
+        ),
     )

@@ -14,6 +14,7 @@ class Notation(sympy.Function):
     """A piece of mathematics that is only shown. Its templates take the printed arguments."""
 
     text = latex = ""
+    is_commutative = True
 
     def _sympystr(self, printer: Any) -> str:
         return self.text.format(*map(printer._print, self.args))
@@ -71,6 +72,12 @@ class NoiseOf(Notation):
 
 class Quantile(Notation):
     text, latex = "F^-1(Phi(N({0})))", r"F_{{{0}}}^{{-1}}\bigl(\Phi(N_{{{0}}})\bigr)"
+
+
+class Spread(Notation):
+    """A square root. SymPy's own would spend long on the sign of its argument."""
+
+    text, latex = "sqrt({})", r"\sqrt{{{}}}"
 
 
 class Mixed(Notation):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from symscm.inference.combinations import Determined
 from symscm.inference.data import Measurement, Source, read_cells
 from symscm.inference.likelihood import Condition, Likelihood, Optimum
 from symscm.network import Network
+from symscm.queries.cases import as_table
 from symscm.queries.counterfactuals import counterfactual
 from symscm.queries.display import Displayed
 from symscm.queries.results import Counterfactual, interval
@@ -28,7 +29,7 @@ from symscm.runtime.errors import (
     warn,
 )
 from symscm.runtime.interventions import Do, by_names, form_of, merged
-from symscm.runtime.resources import Progress
+from symscm.runtime.resources import Progress, waiting
 
 MOST_UNKNOWNS = 300
 RATE_SETS = 25  # that carry a fit's uncertainty into a counterfactual
@@ -42,6 +43,7 @@ class Fit(Displayed):
     optimum: Optimum
     seed: int
     chain: np.ndarray | None = None  # draws of the logarithms, after NUTS
+    _summaries: dict[float, pd.DataFrame] = field(default_factory=dict, init=False)
 
     @cached_property
     def network(self) -> Network:
@@ -57,32 +59,28 @@ class Fit(Displayed):
 
     def summary(self, level: float = 0.9) -> pd.DataFrame:
         """Each combination that the data determine, with its interval; then the open ones, with NaN."""
+        if level not in self._summaries:
+            with waiting("Finding the intervals"):
+                self._summaries[level] = self._summary(level)
+        return self._summaries[level].copy()
+
+    def _summary(self, level: float) -> pd.DataFrame:
         judge, rows = Determined(self.likelihood, self.optimum), {}
         combinations = judge.combinations()
         for combination in combinations:
-            centre = combination.log_value(self.optimum.logs)
             if self.chain is None:
+                centre = combination.log_value(self.optimum.logs)
                 ends = judge.interval(combination, level)
             else:
                 draws = combination.log_value(self.chain)
                 centre, ends = np.median(draws), interval(draws, level).tolist()
             rows[combination.label] = (*np.exp(np.append(centre, ends)), "determined")
-        combined = {
-            at for combination in combinations for at in (*combination.weights, combination.divisor)
-        }
+        combined = {at for each in combinations for at in (*each.weights, each.divisor)}
         for at, name in enumerate(self.likelihood.names):
-            rows.setdefault(
-                name,
-                (
-                    np.nan,
-                    np.nan,
-                    np.nan,
-                    "only in combination" if at in combined else "not determined",
-                ),
-            )
-        return pd.DataFrame.from_dict(
-            rows, "index", columns=["estimate", "low", "high", "status"]
-        ).rename_axis("quantity")
+            status = "only in combination" if at in combined else "not determined"
+            rows.setdefault(name, (np.nan, np.nan, np.nan, status))
+        table = pd.DataFrame.from_dict(rows, "index", columns=["estimate", "low", "high", "status"])
+        return table.rename_axis("quantity")
 
     def predict(self, do: Do | None = None) -> pd.DataFrame:
         """The mean and sd of each column under ``do``; of its logarithm where it is measured so."""
@@ -104,23 +102,17 @@ class Fit(Displayed):
     ) -> Counterfactual:
         """``symscm.counterfactual``, with the draws spread over rates from the posterior."""
         check_count("draws", draws)
-        judge, random, given = (
-            Determined(self.likelihood, self.optimum),
-            random_generator(seed),
-            options.pop("given", None),
-        )
+        judge, random = Determined(self.likelihood, self.optimum), random_generator(seed)
+        given = options.pop("given", None)
         for name, action in by_names(do).items():
             at = judge.position.get(name)
-            if (
-                at is not None
-                and form_of(action) == "Hold"
-                and action != 0
-                and judge.sd(judge.single(at)) == np.inf
-            ):
+            sets_a_value = form_of(action) == "Hold" and action not in (0, None)
+            if at is not None and sets_a_value and judge.sd(judge.single(at)) == np.inf:
                 raise SymscmError(
                     f"The data do not determine {name}, so a new value for it means nothing. "
                     "Use Scale or Target."
                 )
+        observed = as_table(world_of(self.likelihood.network), observed)  # a file is read once
         sizes = [len(part) for part in np.array_split(range(draws), min(RATE_SETS, draws))]
         parts = [
             counterfactual(
@@ -164,41 +156,16 @@ class Fit(Displayed):
 
 
 def free_rates(network: Network, free: Sequence[Any] | None) -> list[str]:
-    """By default, the positive parameters of the rate laws, less volumes and unit conversions."""
-    if free is None:
-        in_amounts = {
-            symbol for formula in network.species.values() for symbol in formula.free_symbols
-        }
-        read = {symbol for reaction in network.reactions for symbol in reaction.rate.free_symbols}
-        for symbol in reversed(network.values):
-            read |= (
-                network.parameters[symbol].free_symbols
-                if symbol in read and symbol in network.parameters
-                else set()
+    """The names of the parameters to fit, checked."""
+    values = {symbol.name: network.values[symbol] for symbol in network.parameters}
+    names = list(dict.fromkeys(map(str, network.rates if free is None else free)))
+    for name in names:
+        if name not in values:
+            raise unknown_name(name, "parameter", values)
+        if values[name] <= 0:
+            raise SymscmError(
+                f"{name} is fitted as a logarithm, and starts at {values[name]:g}. Start it above 0."
             )
-        candidates = (
-            s
-            for s, value in network.parameters.items()
-            if s in read and s not in in_amounts and not value.free_symbols
-        )
-        names = [
-            symbol.name
-            for symbol in candidates
-            if network.values[symbol] > 0 and symbol != network.scale
-        ]
-    else:
-        names, values = (
-            list(dict.fromkeys(map(str, free))),
-            {s.name: network.values[s] for s in network.parameters},
-        )
-        for name in names:
-            if name not in values:
-                raise unknown_name(name, "parameter", values)
-            if values[name] <= 0:
-                raise SymscmError(
-                    f"{name} is fitted as a logarithm, and starts at {values[name]:g}. "
-                    "Start it above 0."
-                )
     if len(names) > MOST_UNKNOWNS:
         raise SymscmError(
             f"{len(names)} rates are free, and the limit is {MOST_UNKNOWNS}. Name fewer in free=."
@@ -241,9 +208,8 @@ def fit(
     if not result.optimum.converged:
         warn("The fit has not converged. Start from better rates, or free fewer of them.")
     rates = result.rates_at(result.optimum.logs)
-    doubts = {
-        world_of(network, rates | do).not_gaussian for do in likelihood.cells.conditions[:20]
-    } - {""}
+    worlds = (world_of(network, rates | do) for do in likelihood.cells.conditions[:20])
+    doubts = {world.not_gaussian for world in worlds} - {""}
     if doubts:
         warn(f"The Gaussian likelihood is rough, because {listing(sorted(doubts), 2)}.")
     if method == "laplace":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +13,7 @@ import torch
 
 from symscm.inference.likelihood import PRIOR_SD, Likelihood, Optimum
 from symscm.runtime.errors import SymscmError
+from symscm.runtime.resources import Progress
 
 
 class _LogLikelihood(torch.autograd.Function):
@@ -45,10 +46,9 @@ def nuts_draws(
     likelihood: Likelihood, optimum: Optimum, draws: int, random: np.random.Generator
 ) -> tuple[np.ndarray, int]:
     """Draws of the logarithms, and the number of divergences."""
-    centre, root = (
-        torch.from_numpy(optimum.logs),
-        torch.from_numpy(np.linalg.cholesky(optimum.covariance)),
-    )
+    centre = torch.from_numpy(optimum.logs)
+    root = torch.from_numpy(np.linalg.cholesky(optimum.covariance))
+    warmup, progress, steps = max(draws // 3, 30), Progress("Sampling"), itertools.count()
     model = pyro_model(likelihood)
 
     def potential(state: dict[str, torch.Tensor]) -> torch.Tensor:
@@ -65,10 +65,12 @@ def nuts_draws(
         chain = pyro.infer.MCMC(
             kernel,
             draws,
-            max(draws // 3, 30),
+            warmup,
             initial_params=start,
-            disable_progbar=not sys.stderr.isatty(),
+            hook_fn=lambda *_: progress.show(next(steps) / (warmup + draws)),
+            disable_progbar=True,
         )
         chain.run()
+    progress.close()
     divergences = len(chain.diagnostics()["divergences"]["chain 0"])
     return (centre + chain.get_samples()["whitened"] @ root.T).numpy(), divergences

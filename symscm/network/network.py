@@ -149,6 +149,17 @@ class Network:
         return scale if self.molecules_per_unit != 1 else None
 
     @cached_property
+    def rates(self) -> tuple[sympy.Symbol, ...]:
+        """The positive constants that rate laws rest on, less volumes and unit conversions."""
+        read = {symbol for reaction in self.reactions for symbol in reaction.rate.free_symbols}
+        for symbol in reversed(self.values):
+            if symbol in read and symbol in self.parameters:
+                read |= self.parameters[symbol].free_symbols
+        read -= {self.scale}.union(*(amount.free_symbols for amount in self.species.values()))
+        constants = (symbol for symbol, value in self.parameters.items() if not value.free_symbols)
+        return tuple(symbol for symbol in constants if symbol in read and self.values[symbol] > 0)
+
+    @cached_property
     def changing(self) -> tuple[sympy.Symbol, ...]:
         """The species that reactions change."""
         changed = {s for reaction in self.reactions for s in reaction.change} - {*self.boundary}

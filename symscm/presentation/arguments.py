@@ -70,27 +70,12 @@ def do(options: Namespace) -> dict[str, Any]:
 
 def observation(options: Namespace, network: Network) -> dict[str, Any]:
     """The arguments observed, noise and given."""
-    observed: Any = numbers(options.observe)
-    given = numbers(options.given)
-    if options.observed:
-        from symscm.readers.tables import read_table
-
-        settable = [f"do_{symbol.name}" for symbol in network.values]
-        observed = read_table(
-            options.observed, [*map(str, (*network.species, *network.outputs)), *settable]
-        )
-        for column in (column for column in observed if column in settable):
-            levels = observed.pop(column)
-            if levels.nunique(dropna=False) > 1:
-                raise SymscmError(
-                    f"Column {column} differs between cells. Ask about one condition at a time."
-                )
-            given |= {column.removeprefix("do_"): levels.iloc[0]} if levels.notna().all() else {}
-    noise: Any = numbers(entry for entry in options.noise if "=" in entry)
+    noise = numbers(entry for entry in options.noise if "=" in entry)
     for entry in (entry for entry in options.noise if "=" not in entry):
-        changing = [name for name in observed if name not in map(str, network.inputs)]
-        noise = dict.fromkeys(changing, number(entry, "--noise")) | noise
-    return {"observed": observed, "noise": noise, "given": given}
+        names = map(str, (*network.changing, *network.outputs))
+        noise = dict.fromkeys(names, number(entry, "--noise")) | noise
+    observed = options.observed or numbers(options.observe)
+    return {"observed": observed, "noise": noise, "given": numbers(options.given)}
 
 
 def measurements(options: Namespace) -> dict[str, Any]:

@@ -161,7 +161,7 @@ def validate(network: Network, options: Namespace) -> None:
     show(
         parts.rename_axis("species"),
         options,
-        repr(result),
+        result,
         coverage=result.coverage.reset_index().to_dict("records"),
         notes=result.notes,
     )
@@ -177,14 +177,14 @@ def fit(network: Network, options: Namespace) -> None:
         free=options.free,
         method=method,
     )
-    show(result.summary(), options, repr(result))
+    show(result.summary(), options, result)
     if options.save:
         print(f"Wrote {symscm.save(result.network, options.save)}", file=sys.stderr)
 
 
 def check(network: Network, options: Namespace) -> None:
     result = symscm.check(network, options.data, measurements=arguments.measurements(options))
-    show(result.tests, options, repr(result), rejected=result.rejected)
+    show(result.tests, options, result, rejected=result.rejected)
 
 
 def compare(network: Network, options: Namespace) -> None:

@@ -22,11 +22,10 @@ _INPUTS = ("model", "observed", "data")
 def check_destinations(options: Namespace) -> None:
     """Before the work: no result may replace an input, or go where it cannot be written."""
     inputs = [vars(options).get(key) for key in _INPUTS] + vars(options).get("others", [])
+    existing = [name for name in inputs if name and Path(name).is_file()]
     for name in filter(None, (vars(options).get(key) for key in ("output", "plot", "save"))):
         path = Path(name).expanduser()
-        if path.is_file() and any(
-            Path(other).is_file() and path.samefile(other) for other in inputs if other
-        ):
+        if path.is_file() and any(map(path.samefile, existing)):
             raise SymscmError(f"{path} is an input of this command. Write to another file.")
         if options.command != "generate" and (path.is_dir() or not path.parent.is_dir()):
             raise SymscmError(f"Cannot write {path}: it is a folder, or its folder is missing.")
@@ -43,25 +42,31 @@ def _as_text(value: Any) -> Any:
     return f"'{value}" if risky else value
 
 
-def show(table: pd.DataFrame, options: Namespace, text: str | None = None, **facts: Any) -> None:
-    """``text`` stands in for the table on a terminal, and ``facts`` go beside the rows in JSON."""
+def _column_as_text(column: pd.Series) -> pd.Series:
+    return column if column.dtype.kind in "fiub" else column.astype(object).map(_as_text)
+
+
+def show(table: pd.DataFrame, options: Namespace, shown: object = None, **facts: Any) -> None:
+    """``shown`` stands in for the table on a terminal, and ``facts`` go beside the rows in JSON."""
     labelled = any(table.index.names)
     flat = table.reset_index(allow_duplicates=True) if labelled else table
     if options.output:
-        safe = flat.apply(
-            lambda column: (
-                column if column.dtype.kind in "fiub" else column.astype(object).map(_as_text)
-            )
-        )
-        write_file(
-            options.output,
-            safe.rename(columns=_as_text).to_csv(index=False, float_format="%.15g").encode(),
-        )
+        safe = flat.apply(_column_as_text).rename(columns=_as_text)
+        write_file(options.output, safe.to_csv(index=False, float_format="%.15g").encode())
     elif options.json:
         rows = flat.astype(object).where(flat.notna(), None).to_dict("records")
         print(json.dumps({**facts, "rows": rows}))
     else:
-        print(text or table.to_string(index=labelled, float_format="{:.6g}".format, na_rep=""))
+        print(_printed(table, labelled) if shown is None else shown)
+
+
+def _printed(table: pd.DataFrame, labelled: bool) -> str:
+    """Notes are long, so they go below the table."""
+    has_notes = "note" in table and table["note"].dtype.kind not in "fi"
+    notes = table["note"].dropna().items() if has_notes else ()
+    numbers = table.drop(columns="note") if has_notes else table
+    text = numbers.to_string(index=labelled, float_format="{:.6g}".format, na_rep="")
+    return "\n".join([text, *(f"{row}: {note}" for row, note in notes if note)])
 
 
 def save_figure(figure: Any, name: str) -> None:

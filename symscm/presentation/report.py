@@ -23,6 +23,7 @@ from symscm.derivation.printing import latex_rows
 from symscm.network import Network
 from symscm.plots import plot_graph, plot_trajectories
 from symscm.queries import effects
+from symscm.queries.cases import as_table
 from symscm.queries.compiling import derive, regulation
 from symscm.queries.costs import BUDGET, cost_of_run
 from symscm.queries.counterfactuals import counterfactual
@@ -74,7 +75,7 @@ def report(
     target = Path(path or f"{identifier(network.name)}.html").expanduser()
     if target.is_file() and _SIGNATURE not in target.read_bytes()[:1000]:
         raise SymscmError(f"{target} exists, and is no symscm report. Choose another name.")
-    observed = {} if observed is None else observed
+    observed = as_table(world, observed)
     if len(observed) and do is None and rank is None:
         raise SymscmError(
             "An observation needs a question. Give an intervention, or a species to rank by."

@@ -2,36 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from symscm.queries.draws import alike_rows
 from symscm.queries.linear import Linear
 from symscm.queries.lna import Reading
 from symscm.queries.worlds import World, world_of
+from symscm.readers.tables import read_table
 from symscm.runtime.errors import SymscmError, warn
 from symscm.runtime.interventions import Do, Initial, by_names, form_of, merged
 from symscm.runtime.observations import (
+    Noise,
     Observations,
     completed,
     impossible,
+    read_observations,
 )
 from symscm.runtime.steady import settle
 
+Observed: TypeAlias = Mapping[Any, Any] | pd.DataFrame | str | os.PathLike[str] | None
+Conditions = dict[str, np.ndarray]  # what each cell was under, by name; NaN is nothing
+
+
+def as_table(base: World, observed: Observed) -> Any:
+    """The cells by column, read from their file if they are in one."""
+    if not isinstance(observed, str | os.PathLike):
+        return {} if observed is None else observed
+    equations = base.equations
+    return read_table(observed, [*equations.readable, *(f"do_{k}" for k in equations.values)])
+
+
+def read_observed(base: World, observed: Observed, noise: Noise) -> tuple[Observations, Conditions]:
+    """The readings, and the columns named do_<name>."""
+    equations = base.equations
+    settable = {f"do_{name}": name for name in equations.values}
+    for name in equations.readable:
+        settable.pop(name, None)
+    seen = read_observations([*equations.readable, *settable], as_table(base, observed), noise)
+    conditions = {settable[k]: seen.values.pop(k) for k in list(seen.values) if k in settable}
+    exact = () if isinstance(noise, Mapping) else equations.inputs  # which do not fluctuate
+    spreads = {name: 0.0 if name in exact else seen.noise[name] for name in seen.values}
+    return replace(seen, noise=spreads), conditions
+
 
 def alike_cells(
-    base: World, seen: Observations, do: Do | None, at_equilibrium: bool = True
+    base: World,
+    seen: Observations,
+    conditions: Conditions,
+    do: Do | None,
+    at_equilibrium: bool = True,
 ) -> Iterator[tuple[np.ndarray, World, World]]:
-    """Cells with the same inputs and in the same stable state, with their two worlds."""
+    """Cells under the same condition and in the same stable state, with their two worlds."""
     network, equations = base.network, base.equations
     set_by_events = {name for event in equations.events for name in event.assignments}
-    inputs = [
-        name
-        for name in equations.inputs
-        if name in seen.values and name not in base.do and name not in set_by_events
-    ]
+    already_set = {*base.do, *conditions, *set_by_events}
+    inputs = [name for name in equations.inputs if name in seen.values and name not in already_set]
     for name in inputs:
         if seen.noise[name] and not np.isnan(seen.values[name]).all():
             raise SymscmError(
@@ -40,12 +71,14 @@ def alike_cells(
             )
         if (seen.values[name] < 0).any():
             raise impossible(seen.values[name] < 0, f"{name} is negative")
-    usual = [base.setting.values[name] for name in inputs]
-    levels = np.where(np.isnan(table := seen.table(inputs)), usual, table)
-    for cells in alike_rows(levels):
-        unusual = {k: x for k, x, y in zip(inputs, levels[cells[0]], usual, strict=True) if x != y}
-        factual = world_of(network, base.do | unusual).counted
-        other = world_of(network, merged(base.do | unusual, do)).counted
+    levels = conditions | {
+        name: np.where(seen.values[name] == base.setting.values[name], np.nan, seen.values[name])
+        for name in inputs
+    }
+    for cells in alike_rows(Observations(seen.cells, levels, {}).table(list(levels))):
+        own = {name: x[cells[0]] for name, x in levels.items() if not np.isnan(x[cells[0]])}
+        factual = world_of(network, base.do | own).counted
+        other = world_of(network, merged(base.do | own, do)).counted
         if at_equilibrium and factual.settles and factual.other_states:
             yield from _by_stable_state(cells, factual, other, seen[cells], by_names(do))
             continue

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from symscm.network import Network
-from symscm.queries.cases import alike_cells, checked
+from symscm.queries.cases import Observed, alike_cells, checked, read_observed
 from symscm.queries.choosing import CHOSEN, TIMED, attempt, check_method, choose
 from symscm.queries.draws import Draws, joined, make_consistent, named_draws
 from symscm.queries.lna import lna_draws
@@ -22,13 +22,13 @@ from symscm.queries.worlds import World, world_of
 from symscm.runtime.arrays import span
 from symscm.runtime.errors import SymscmError, check_count, random_generator, warn
 from symscm.runtime.interventions import Do, by_names
-from symscm.runtime.observations import Noise, Observations, read_observations
+from symscm.runtime.observations import Noise, Observations
 from symscm.runtime.resources import check_fits
 
 
 def counterfactual(
     network: Network,
-    observed: Mapping[Any, Any] | pd.DataFrame,
+    observed: Observed,
     do: Do | None,
     draws: int = 1000,
     method: str = "auto",
@@ -47,8 +47,9 @@ def counterfactual(
 
     Args:
         network: The network.
-        observed: Amounts by name, or a DataFrame with a row for each cell. NaN is a missing value.
-            An empty dict asks about the whole population.
+        observed: Amounts by name, or a DataFrame or a file with a row for each cell. NaN is a
+            missing value, a column ``do_<name>`` is what each cell was under, and an empty dict
+            asks about the whole population.
         do: The intervention. An entry of None lifts that entry of ``given``.
         draws: How many draws for each cell.
         method: "auto", "lna", "paths", or the paper's "quantile" and "gaussian".
@@ -65,7 +66,7 @@ def counterfactual(
     check_count("draws", draws)
     check_method(method)
     base, random = world_of(network, given), random_generator(seed)
-    seen = read_observations(base.equations, observed, noise)
+    seen, conditions = read_observed(base, observed, noise)
     schedule = Schedule(time, start, runs, executor)
     if (schedule.timed or path is not None) and method not in ("auto", "paths"):
         raise SymscmError(
@@ -81,14 +82,14 @@ def counterfactual(
     verdicts: list[Verdict] = []
 
     def parts() -> Iterator[tuple[np.ndarray, Sequence[Draws]]]:
-        for cells, factual, other in alike_cells(base, seen, do, time is None):
+        for cells, factual, other in alike_cells(base, seen, conditions, do, time is None):
             for pair, verdict in question.answers(cells, factual, other, seen[cells]):
                 verdicts.append(verdict)
                 yield verdict.cells, pair
 
     if path is None:
         pair = joined(parts(), seen.cells, draws)
-    elif time is None or seen.values:
+    elif time is None or seen.values or conditions:
         raise SymscmError(
             "A path fixes the whole cell. Give observed={} and the time at which the record ends."
         )
@@ -106,8 +107,9 @@ def counterfactual(
         warn(f"Their draws are NaN: {too_few_runs(unsupported)}")
         blank = np.where(support == 0, np.nan, 0)[:, None]
         pair = [{name: values + blank for name, values in world.items()} for world in pair]
-    labels = isinstance(observed, pd.DataFrame) and len(observed) == seen.cells
-    cases = observed.index.to_flat_index() if labels else pd.RangeIndex(seen.cells)  # type: ignore[union-attr]
+    cases = pd.RangeIndex(seen.cells)
+    if isinstance(observed, pd.DataFrame) and len(observed) == seen.cells:
+        cases = observed.index.to_flat_index()
     shape, names = (seen.cells, draws), base.equations.readable
     factual, samples = (
         labelled(

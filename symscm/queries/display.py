@@ -4,10 +4,25 @@ from __future__ import annotations
 
 import html
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
+from symscm.runtime.interventions import Do, form_of, value_of
+
 NUMBER = "{:.5g}".format
+
+
+def described(do: Do) -> str:
+    """An intervention as it would be typed."""
+
+    def text(action: Any) -> str:
+        form, value = form_of(action), value_of(action)
+        number = f"{value:g}" if isinstance(value, float) else str(value)
+        via = f", via={action.via}" if form == "Target" else ""
+        return number if form == "Hold" else f"{form}({number}{via})"
+
+    return ", ".join(f"{name}={text(action)}" for name, action in do.items())
 
 
 def table_html(table: pd.DataFrame) -> str:

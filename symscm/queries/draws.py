@@ -30,11 +30,14 @@ def named_draws(world: World, changing: np.ndarray) -> Draws:
 
 def alike_rows(table: np.ndarray) -> Iterator[np.ndarray]:
     """The numbers of the rows that are equal, group by group."""
-    if (table == table[0]).all():
-        yield np.arange(len(table))
+    keys = np.where(np.isnan(table), -np.inf, table) if table.dtype == float else table
+    if (keys == keys[0]).all():
+        yield np.arange(len(keys))
     else:
-        order = np.lexsort(table.T)
-        yield from np.split(order, 1 + np.flatnonzero(np.diff(table[order], axis=0).any(-1)))
+        order = np.lexsort(keys.T)
+        yield from np.split(
+            order, 1 + np.flatnonzero((keys[order[1:]] != keys[order[:-1]]).any(-1))
+        )
 
 
 def joined(

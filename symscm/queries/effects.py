@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from symscm.network import Network
-from symscm.queries.cases import alike_cells, checked
+from symscm.queries.cases import Observed, alike_cells, as_table, checked, read_observed
 from symscm.queries.counterfactuals import counterfactual
+from symscm.queries.display import described
 from symscm.queries.draws import make_consistent, named_draws
 from symscm.queries.lna import lna_draws
 from symscm.queries.results import interval
@@ -24,10 +25,8 @@ from symscm.runtime.errors import (
     warn,
 )
 from symscm.runtime.interventions import Do, Scale, by_names
-from symscm.runtime.observations import Noise, read_observations
+from symscm.runtime.observations import Noise
 from symscm.runtime.resources import Progress
-
-Observed: TypeAlias = Mapping[Any, Any] | pd.DataFrame | None
 
 
 def _readable(world: World, names: Sequence[Any]) -> list[str]:
@@ -67,12 +66,11 @@ def causation(
         given = by_names(options.pop("given", None))
         treatment = world_of(network, given | by_names(do)).do
         options["given"], do = treatment, {name: given.get(name) for name in treatment}
-    answer = counterfactual(network, {} if observed is None else observed, do, draws, **options)
+    answer = counterfactual(network, observed, do, draws, **options)
     worlds = [world[target].to_numpy() for world in (answer.factual, answer.samples)]
     worlds = [amounts[~np.isnan(amounts)] for amounts in worlds]
-    without, under = (
-        x > above if above is not None else x < below for x in (worlds[::-1] if treated else worlds)
-    )
+    outcomes = [x > above if above is not None else x < below for x in worlds]
+    without, under = outcomes[::-1] if treated else outcomes
     caused = np.sum(under & ~without)
     groups = {"necessity": under.sum(), "sufficiency": (~without).sum(), "both": under.size}
     shares = pd.Series(
@@ -105,21 +103,17 @@ def mediation(
     base, random = world_of(network, given), random_generator(seed)
     equations, mediators = base.equations, set(_readable(base, through))
     (target,) = _readable(base, [target])
-    pools = [
-        [s.name for s in pool.species]
-        for pool in network.pools
-        if not mediators.isdisjoint(map(str, pool.species))
-    ]
-    members = {name for pool in pools for name in pool}
+    pools = (set(map(str, pool.species)) for pool in network.pools)
+    members = {name for pool in pools if pool & mediators for name in pool}
     for name in sorted((mediators - members) | (members & {target, *by_names(do)})):
         raise SymscmError(
             f"{name} cannot mediate: it is an input, an output, or in the pool of the target or "
             "of do. Choose a species between them."
         )
     copied = [equations.changing.index(name) for name in sorted(members)]
-    seen = read_observations(equations, {} if observed is None else observed, noise)
+    seen, conditions = read_observed(base, observed, noise)
     outcomes = np.empty((3, seen.cells, draws))
-    for cells, factual, other in alike_cells(base, seen, do):
+    for cells, factual, other in alike_cells(base, seen, conditions, do):
         if doubt := factual.not_gaussian or other.not_gaussian:
             warn(f"Mediation uses the Gaussian approximation, which is rough here because {doubt}.")
         own = checked(factual, seen[cells])
@@ -157,37 +151,26 @@ def rank(
     if goal not in ("lower", "raise"):
         raise unknown_name(goal, "goal", ("lower", "raise"))
     if candidates is None:
-        in_laws = {
-            name
-            for reaction in base.equations.reactions
-            for name in base.equations.reads(reaction.rate)
-        }
-        rates = [
-            name
-            for name in base.equations.rate_constants
-            if name in in_laws and name != str(network.scale)
-        ]
+        rates = (rate.name for rate in network.rates if rate.name in base.equations.rate_constants)
         candidates = {f"{name} / 10": {name: Scale(0.1)} for name in rates}
     elif not isinstance(candidates, Mapping):
-        candidates = {
-            ", ".join(f"{name}={action}" for name, action in do.items()): do for do in candidates
-        }
+        candidates = {described(by_names(do)): do for do in candidates}
     # Every candidate meets the same random numbers, so chance does not reorder them.
     options["seed"] = random_generator(options.get("seed")).integers(2**62)
+    observed = as_table(base, observed)  # a file is read once
     rows: dict[str, dict[str, Any]] = {}
     progress = Progress("Ranking")
     for label, do in candidates.items():
         progress.show(len(rows) / len(candidates))
         try:
-            answer = counterfactual(network, {} if observed is None else observed, do, **options)
+            answer = counterfactual(network, observed, do, **options)
         except NoEquilibriumError as refusal:
             rows[label] = {"note": str(refusal)}
             continue
         effect = np.nanmean(answer.effect[target], 0)
         sides = {f"effect on {name}": np.nanmean(answer.effect[name]) for name in spared}
-        score = effect.mean() * (-1 if goal == "lower" else 1) - penalty * sum(
-            map(abs, sides.values())
-        )
+        gain = -effect.mean() if goal == "lower" else effect.mean()
+        score = gain - penalty * sum(map(abs, sides.values()))
         low, high = interval(effect, level)
         rows[label] = {
             "score": score,
@@ -199,11 +182,7 @@ def rank(
         }
     progress.close()
     if not any("score" in row for row in rows.values()):
-        raise SymscmError(
-            "No candidate can be ranked. "
-            f"{next(iter(rows.values()), {'note': 'Give some.'})['note']}"
-        )
-    table = pd.DataFrame.from_dict(rows, "index").sort_values(
-        "score", ascending=False, kind="stable"
-    )
-    return table.rename_axis("intervention")
+        cause = next((row["note"] for row in rows.values()), "Give some.")
+        raise SymscmError(f"No candidate can be ranked. {cause}")
+    table = pd.DataFrame.from_dict(rows, "index").rename_axis("intervention")
+    return table.sort_values("score", ascending=False, kind="stable")

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from symscm.queries.display import Displayed
+from symscm.queries.display import Displayed, described
 from symscm.queries.draws import compact
 from symscm.runtime.arrays import stack
 from symscm.runtime.errors import SymscmError, listing, unknown_name
@@ -122,16 +122,12 @@ class Counterfactual(Displayed):
         names = [species] if isinstance(species, str) else species or ()
         for name in (name for name in names if name not in self.samples):
             raise unknown_name(name, "species or output", map(str, self.samples))
-        return plot_effects(self.effect, species, f"do({self._intervention}), by {self.method}")
-
-    @property
-    def _intervention(self) -> str:
-        return ", ".join(f"{name}={action}" for name, action in self.do.items())
+        return plot_effects(self.effect, species, f"do({described(self.do)}), by {self.method}")
 
     @property
     def notes(self) -> list[str]:
         """How the answer was found, in words."""
-        notes = [f"do({self._intervention}) by {self.method}, because {self.reason}."]
+        notes = [f"do({described(self.do)}) by {self.method}, because {self.reason}."]
         blamed = Counter(name for suspects in self.at_odds for name in suspects)
         if blamed and len(self.at_odds) == 1:
             factors = (f"{name} (rate x{factor:.2g})" for name, factor in self.at_odds[0].items())

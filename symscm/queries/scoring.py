@@ -14,11 +14,8 @@ def coverage(draws: np.ndarray, truth: np.ndarray, level: float = 0.9) -> float:
     low, high = (1 - level) / 2, (1 + level) / 2
     overlap = (np.minimum(up_to, high) - np.maximum(below, low)).clip(0)
     tied = up_to > below
-    return float(
-        np.where(
-            tied, overlap / np.where(tied, up_to - below, 1), (low <= below) & (below <= high)
-        ).mean()
-    )
+    inside = (low <= below) & (below <= high)
+    return float(np.where(tied, overlap / np.where(tied, up_to - below, 1), inside).mean())
 
 
 def crps(draws: np.ndarray, truth: np.ndarray) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,22 +11,25 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from symscm.derivation import Block, Survey
 from symscm.network import Network
 from symscm.queries.compiling import derive
 from symscm.queries.costs import BUDGET, cost_of_run
 from symscm.queries.counterfactuals import counterfactual
-from symscm.queries.display import Displayed
+from symscm.queries.display import Displayed, described
 from symscm.queries.paths import Schedule, twin_snapshots
+from symscm.queries.results import Counterfactual
 from symscm.queries.sampling import sample
 from symscm.queries.scoring import coverage, crps
 from symscm.queries.simulation import simulate
 from symscm.queries.worlds import World, reached, world_of
 from symscm.runtime.errors import SymscmError, check_count, random_generator
-from symscm.runtime.interventions import Do
+from symscm.runtime.interventions import Do, Scale
 
+USUAL_RUNS, FEWEST_RUNS = 2000, 50
 SCORED_CELLS, SCORED_AMOUNTS = 400, 8000  # at most; the second is over all species
 # A difference counts once it is both clear of chance and this large.
-MEAN_TOLERANCE, SPREAD_TOLERANCE, CORRELATION_TOLERANCE = 0.2, 0.1, 0.1
+TOLERANCES = {"mean": 0.2, "spread": 0.1, "correlations": 0.1}  # the first two in sd
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -35,23 +39,17 @@ class Validation(Displayed):
     do: dict[str, Any]
     laws: pd.DataFrame  # means, spreads and correlations of the SCM and the process
     intervened: pd.DataFrame  # the same under do
-    effects: (
-        pd.DataFrame
-    )  # the effect by the ODE, by coupled runs, by same-seed runs and by the SCM
+    effects: pd.DataFrame  # by the ODE, by coupled runs, by same-seed runs and by the SCM
     coverage: pd.DataFrame  # of each method's 90% intervals, and its CRPS
     verdicts: pd.Series
     notes: tuple[str, ...]
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
-        under = ", ".join(
-            f"{name}={action:g}" if isinstance(action, float) else f"{name}={action}"
-            for name, action in self.do.items()
-        )
         return {
             "Verdicts on the paper's SCM": self.verdicts.to_frame(),
             "Equilibrium laws": self.laws.round(3),
-            f"Laws under do({under})": self.intervened.round(3),
+            f"Laws under do({described(self.do)})": self.intervened.round(3),
             "Effects": self.effects.round(3),
             "90% counterfactual intervals, against coupled runs": self.coverage.round(3),
         }
@@ -72,134 +70,142 @@ def validate(
     other = _default_intervention(factual) if do is None else world_of(network, do).counted
     if factual.uncountable:
         raise SymscmError(factual.uncountable)
-    affordable = 4 * BUDGET / cost_of_run([factual, other])
-    if runs is None and affordable < 100:
-        raise SymscmError(
-            f"One run of {network.name} takes about {factual.events_until(factual.burn_in):.0e} "
-            "events to "
-            "settle. Lower molecules_per_unit, or give runs= and wait."
-        )
-    runs = int(min(2000, affordable)) if runs is None else runs
+    runs = _affordable_runs(factual, other) if runs is None else runs
     check_count("runs", runs)
-    names = [s.name for pool in network.pools for s in pool.species if s not in pool.conservation]
-    process, twin = (
-        pd.DataFrame(w)[names]
-        for w in twin_snapshots(factual, other, runs, Schedule(), random, independent=True)
-    )
+    dependent = {species for pool in network.pools for species in pool.conservation}
+    block_of = {
+        species.name: block
+        for block in derivation.blocks
+        for species in block.mechanism.species
+        if species not in dependent
+    }
+    names = list(block_of)  # parents first
+    snapshots = twin_snapshots(factual, other, runs, Schedule(), random, independent=True)
+    process, twin = (pd.DataFrame(world)[names] for world in snapshots)
     laws, intervened = (
         _compare(cells, sample(network, 4 * runs, world.do, "quantile", random)[names])
         for cells, world in ((process, factual), (twin, other))
     )
-    moved = [
-        name for name in names if name in reached(factual, other) and name not in other.setting.held
-    ]
     scored = min(SCORED_CELLS, max(SCORED_AMOUNTS // len(names), 20))
-    cells, truth = process[:scored], twin[:scored]
-    scores, notes = {}, []
-    answers: dict[str, Any] = {}
-    for method in ("auto", "lna", "quantile", "gaussian"):
-        try:
-            same = "auto" in answers and answers["auto"].method == method
-            answers[method] = answer = (
-                answers["auto"]
-                if same
-                else counterfactual(network, cells, other.do, 200, method, random)
-            )
-        except SymscmError as refusal:
-            notes.append(f"The method {method} refuses: {refusal}")
-            continue
-        for name in moved:
-            outcome = answer.samples[name].to_numpy(), truth[name].to_numpy()
-            scores[name, method] = {"coverage": coverage(*outcome), "crps": crps(*outcome)}
-    if "auto" in answers:
-        notes.append(f"auto chose {answers['auto'].method}, because {answers['auto'].reason}.")
-    shared_seed, time = random.integers(2**62), max(factual.burn_in, other.burn_in)
-    apart = [
-        simulate(network, time, runs, shared_seed, world.do, species=names)
-        for world in (factual, other)
-    ]
-    differences = {"coupled": twin - process, "same seed": apart[1] - apart[0]}
-    differences |= {"scm": answers["quantile"].effect} if "quantile" in answers else {}
+    answers, notes = _answers(other, process[:scored], random)
+    moved = reached(factual, other) - other.setting.held
+    differences: dict[str, Any] = {
+        "coupled": twin - process,
+        "same seed": _same_seed(factual, other, runs, random),
+    }
+    if "quantile" in answers:
+        differences["scm"] = answers["quantile"].effect
     effects = {"ode": {name: other.amounts[name] - factual.amounts[name] for name in names}}
     for label, difference in differences.items():
-        effects[f"{label} mean"] = {name: float(difference[name].mean()) for name in names}
-        effects[f"{label} sd"] = {name: float(difference[name].std()) for name in names}
-    paces, parents = (
-        derivation.survey.paces,
-        {s.name: p.parents for p in network.pools for s in p.species},
-    )
+        arrays = {name: difference[name].to_numpy() for name in names}
+        effects[f"{label} mean"] = {name: values.mean() for name, values in arrays.items()}
+        effects[f"{label} sd"] = {name: values.std() for name, values in arrays.items()}
     verdicts = {
-        name: _verdict(
-            laws.loc[name],
-            runs,
-            len(names),
-            paces.get(name, 0),
-            {p.name: paces[p.name] for p in parents[name] if paces.get(p.name)},
-        )
-        for name in names
+        name: f"{_verdict(law, runs, len(names))}; {_separation(block_of[name], derivation.survey)}"
+        for name, law in laws.iterrows()
     }
-    table = pd.DataFrame(
-        [(*key, *row.values()) for key, row in scores.items()],
-        columns=["species", "method", "coverage", "crps"],
-    )
-    table = table.set_index(["species", "method"]).loc[moved] if scores else table
     return Validation(
         other.do,
         laws,
         intervened,
         pd.DataFrame(effects),
-        table,
+        _scores(answers, twin[:scored][[name for name in names if name in moved]]),
         pd.Series(verdicts, name="verdict"),
         tuple(notes),
     )
 
 
+def _affordable_runs(factual: World, other: World) -> int:
+    affordable = 2 * BUDGET / cost_of_run([factual, other])
+    if affordable < FEWEST_RUNS:
+        events = factual.events_until(factual.burn_in)
+        raise SymscmError(
+            f"One run of {factual.network.name} takes about {events:.0e} events to settle. "
+            "Lower molecules_per_unit, or give runs= and wait."
+        )
+    return int(min(USUAL_RUNS, affordable))
+
+
+def _answers(
+    other: World, cells: pd.DataFrame, random: np.random.Generator
+) -> tuple[dict[str, Counterfactual], list[str]]:
+    """Each method's counterfactuals, and notes on those that refuse."""
+    answers: dict[str, Counterfactual] = {}
+    notes = []
+    for method in ("auto", "lna", "quantile", "gaussian"):
+        try:
+            if "auto" in answers and answers["auto"].method == method:
+                answers[method] = answers["auto"]
+            else:
+                answers[method] = counterfactual(
+                    other.network, cells, other.do, 200, method, random
+                )
+        except SymscmError as refusal:
+            notes.append(f"The method {method} refuses: {refusal}")
+    if "auto" in answers:
+        notes.append(f"auto chose {answers['auto'].method}, because {answers['auto'].reason}.")
+    return answers, notes
+
+
+def _scores(answers: dict[str, Counterfactual], truth: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for name, (method, answer) in itertools.product(truth, answers.items()):
+        outcome = answer.samples[name].to_numpy(), truth[name].to_numpy()
+        rows.append((name, method, coverage(*outcome), crps(*outcome)))
+    table = pd.DataFrame(rows, columns=["species", "method", "coverage", "crps"])
+    return table.set_index(["species", "method"])
+
+
+def _same_seed(factual: World, other: World, runs: int, random: np.random.Generator) -> Any:
+    """The difference between two runs with one seed, which the paper takes for the effect."""
+    seed, time = random.integers(2**62), max(factual.burn_in, other.burn_in)
+    runs = max(runs // 4, 2)  # they are only for show
+    before, after = (simulate(w.network, time, runs, seed, w.do) for w in (factual, other))
+    return {name: after.variables[name] - values for name, values in before.variables.items()}
+
+
 def _default_intervention(world: World) -> World:
-    for name in world.equations.rate_constants:
-        other = world_of(world.network, {name: float(world.setting.values[name]) / 3}).counted
-        if (
-            other.settles
-            and not other.uncountable
-            and not np.allclose(other.steady.amounts, world.steady.amounts)
-        ):
+    for rate in world.network.rates:
+        other = world_of(world.network, {rate.name: Scale(1 / 3)}).counted
+        usable = other.settles and not other.uncountable
+        if usable and not np.allclose(other.steady.amounts, world.steady.amounts):
             return other
     return world
 
 
 def _compare(process: pd.DataFrame, model: pd.DataFrame) -> pd.DataFrame:
-    gaps = (process.corr() - model.corr()).abs()
+    """The columns come parents first, and a wrong correlation counts against the later species."""
+    with np.errstate(all="ignore"):
+        gaps = np.atleast_2d(abs(np.corrcoef(process.T) - np.corrcoef(model.T)))
     return pd.DataFrame(
         {
             "process mean": process.mean(),
             "scm mean": model.mean(),
             "process sd": process.std(),
             "scm sd": model.std(),
-            "ks distance": {
-                name: stats.ks_2samp(process[name], model[name], method="asymp").statistic
-                for name in process
-            },
-            "correlation error": gaps.max().fillna(0),
+            "ks distance": stats.ks_2samp(process, model, method="asymp").statistic,
+            "correlation error": np.tril(np.nan_to_num(gaps), -1).max(-1),
         }
     )
 
 
-def _verdict(
-    law: pd.Series, runs: int, species: int, pace: float, parents: dict[str, float]
-) -> str:
+def _verdict(law: pd.Series, runs: int, species: int) -> str:
     chance = (3 + np.log10(species)) / np.sqrt(runs)
-    sd = max(law["process sd"], law["scm sd"])
-    faults = {
-        "mean": abs(law["process mean"] - law["scm mean"])
-        > max(MEAN_TOLERANCE, chance) * sd + 1e-9,
-        "spread": abs(law["process sd"] - law["scm sd"])
-        > max(SPREAD_TOLERANCE, chance) * sd + 1e-9,
-        "correlations": law["correlation error"] > max(CORRELATION_TOLERANCE, chance),
+    sd = max(law["process sd"], law["scm sd"]) + 1e-9
+    errors = {
+        "mean": abs(law["process mean"] - law["scm mean"]) / sd,
+        "spread": abs(law["process sd"] - law["scm sd"]) / sd,
+        "correlations": law["correlation error"],
     }
-    wrong = " and ".join(name for name, fault in faults.items() if fault)
-    verdict = f"off in {wrong}" if wrong else "agrees with the process"
+    wrong = [kind for kind, error in errors.items() if error > max(TOLERANCES[kind], chance)]
+    return f"off in {' and '.join(wrong)}" if wrong else "agrees with the process"
+
+
+def _separation(block: Block, survey: Survey) -> str:
+    """The time scales that explain a verdict."""
+    parents = {s.name: survey.paces[s.name] for s in block.parents if survey.paces.get(s.name)}
     if not parents:
-        return f"{verdict}; no parent fluctuates"
+        return "no parent fluctuates"
     fastest = max(parents, key=parents.__getitem__)
-    return (
-        f"{verdict}; it relaxes {pace / parents[fastest]:.2g} times as fast as its parent {fastest}"
-    )
+    pace = min(survey.paces[species.name] for species in block.mechanism.species)
+    return f"it relaxes {pace / parents[fastest]:.2g} times as fast as its parent {fastest}"

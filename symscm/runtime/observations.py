@@ -42,9 +42,9 @@ class Observations:
 
 
 def read_observations(
-    equations: Equations, observed: Mapping[Any, Any], noise: Noise
+    names: Sequence[str], observed: Mapping[Any, Any], noise: Noise
 ) -> Observations:
-    known = dict.fromkeys(equations.readable)
+    known = dict.fromkeys(names)
     if not hasattr(observed, "items"):
         raise SymscmError("observed must map names to amounts: give a dict or a DataFrame.")
     values = {}

@@ -40,7 +40,7 @@ def derive(pool: Pool, context: Context) -> Mechanism | None:
         Step(
             "Law", "The molecules switch independently, each with this chance of being on.", (law,)
         ),
-        assignment_step(active, total * shown, sympy.sqrt(total * shown * (1 - shown))),
+        assignment_step(active, total * shown, total * shown * (1 - shown)),
     )
     return Mechanism(
         "Binomial",

@@ -63,7 +63,7 @@ def derive(pool: Pool, context: Context) -> Mechanism | None:
     known = context.eliminated(pool)
     hazard_lines = (Line(Gain(first), up.xreplace(known)), Line(Loss(first), down.xreplace(known)))
     law = Line(Chance(first + jump[0]) / Chance(first), Gain(first) / Loss(first + jump[0]))
-    moments: list[Distribution] = [distribution(name, first) for name in ("mean", "sd")]
+    moments: list[Distribution] = [distribution(name, first) for name in ("mean", "variance")]
     steps = (
         Step(
             "Birth-death chain",

@@ -51,7 +51,7 @@ def derive(pool: Pool, context: Context) -> Mechanism | None:
         assignment_step(
             first,
             total * chance,
-            sympy.sqrt(total * chance * (1 - chance)),
+            total * chance * (1 - chance),
             "The first state is Binomial, and so is each later one among the molecules left.",
         ),
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import networkx
-import sympy
 
 from symscm.derivation.mechanism import Call, Context, Mechanism, assignment_step, expectation_step
 from symscm.derivation.notation import Expected, Line, Root, Start, Step, distribution
@@ -49,7 +48,7 @@ def derive(pool: Pool, context: Context) -> Mechanism | None:
         expectation_step(pool, context, states, {}),
         Step("Solution and limit", text, (*shown, *limits)),
         Step("Law", "Molecules arrive and move independently (Jahnke and Huisinga 2007).", laws),
-        assignment_step(first, Root(first), sympy.sqrt(Root(first))),
+        assignment_step(first, Root(first), Root(first)),
     )
     by_name = {tuple(state and state.name for state in move): rate for move, rate in moves.items()}
     return Mechanism(

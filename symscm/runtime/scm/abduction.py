@@ -131,7 +131,7 @@ def abduct(
     """
     check_count("draws", draws)
     setting = setting_for(given, method, per_cell=True)
-    seen = completed(EQUATIONS, setting, read_observations(EQUATIONS, observed, noise))
+    seen = completed(EQUATIONS, setting, read_observations(EQUATIONS.readable, observed, noise))
     return noise_of(setting, seen, draws, method, generator_for(seed), inference, steps)
 
 
