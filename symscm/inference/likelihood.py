@@ -147,9 +147,8 @@ class Likelihood:
                 ):
                     raise SymscmError(
                         f"Column {list(self.cells.measurements)[group.columns[at]]} contradicts a "
-                        "conserved "
-                        "total or a held amount. Correct the network, or give it a Measurement "
-                        "with noise."
+                        "conserved total or a held amount. Correct the network, or give it a "
+                        "Measurement with noise."
                     )
             if kept:
                 kept_groups.append(

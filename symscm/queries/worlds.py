@@ -175,8 +175,7 @@ class World:
         for at in np.flatnonzero((self.kinetics.rates(whole) < 0).any(0)):
             return (
                 f"The rate of reaction {self.kinetics.parts.reactions[at].name} can be negative, "
-                "so "
-                "its noise is understated. Mark it reversible, or write each direction as a "
+                "so its noise is understated. Mark it reversible, or write each direction as a "
                 "reaction."
             )
         return ""

@@ -167,9 +167,8 @@ def _from_rows(rows: Rows, headers: Headers, usual_mark: str) -> pd.DataFrame:
             continue
         if len(row) <= max(columns.values()) or any(str(cell).strip() for cell in row[width:]):
             raise SymscmError(
-                f"Row {number} has {len(row)} cells, and the header has {width}. "
-                "Give each row a cell "
-                "for each column; numbers with a decimal comma need semicolons between them."
+                f"Row {number} has {len(row)} cells, and the header has {width}. Give each row a "
+                "cell for each column; numbers with a decimal comma need semicolons between them."
             )
         if any(_SUMMARY_ROW.fullmatch(str(row[at]).strip()) for at in labels if at < len(row)):
             raise SymscmError(

@@ -170,8 +170,7 @@ def _hold(
         for name in held.keys() & weights.keys() if supplied.isdisjoint(weights) else ():
             raise SymscmError(
                 f"{name} is conserved with {listing(s for s in weights if s != name)}, so holding "
-                "it "
-                "has no single meaning. Use Target(x, via=rate) to reach x by changing a rate, "
+                "it has no single meaning. Use Target(x, via=rate) to reach x by changing a rate, "
                 "Initial(x) to start from x, or Reservoir(x) to supply it from outside."
             )
     for pool in equations.pools:

@@ -72,10 +72,10 @@ def derive(pool: Pool, context: Context) -> Mechanism | None:
         ),
         Step(
             "Limit and law",
-            "The expectation has no closed equation, so the master equation itself is taken to its "
-            "limit. There the flow between neighbours balances, and the mean is not the root of "
-            "the "
-            "rate equation. A law that spans over 8,000 states is replaced by its Gaussian limit.",
+            "The expectation has no closed equation, so the master equation itself is taken to "
+            "its limit. There the flow between neighbours balances, and the mean is not the root "
+            "of the rate equation. A law that spans over 8,000 states is replaced by its Gaussian "
+            "limit.",
             (law,),
         ),
         assignment_step(first, *moments),

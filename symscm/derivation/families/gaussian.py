@@ -88,9 +88,8 @@ def derive_jointly(pools: Sequence[Pool], context: Context) -> Mechanism:
         ),
         Step(
             "Structural assignment",
-            "L is the lower triangular factor of C, and N is standard normal noise. "
-            "An intervention "
-            "cuts an equation, and the others are solved again with the same noise.",
+            "L is the lower triangular factor of C, and N is standard normal noise. An "
+            "intervention cuts an equation, and the others are solved again with the same noise.",
             (Line(amounts, Mixed(centre)),),
         ),
     )

@@ -161,7 +161,6 @@ class Scene:
     def check(self, sound: Tensor) -> None:
         if not sound.all():
             raise SymscmError(
-                f"A rate that changes {self.species[0]} is negative or not finite. "
-                "Correct its law, "
-                "or the amounts and parameters that it reads."
+                f"A rate that changes {self.species[0]} is negative or not finite. Correct its "
+                "law, or the amounts and parameters that it reads."
             )

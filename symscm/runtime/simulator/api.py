@@ -132,8 +132,7 @@ def replay(
     if EQUATIONS.events:
         raise SymscmError(
             "A recorded path cannot be replayed with events "
-            f"({listing(e.name for e in EQUATIONS.events)}). "
-            "Condition on a snapshot instead."
+            f"({listing(e.name for e in EQUATIONS.events)}). Condition on a snapshot instead."
         )
     when, which = np.array(path.times, np.float64), np.array(path.reactions, np.int64)
     known = (which >= 0) & (which < len(EQUATIONS.reactions))

@@ -122,8 +122,7 @@ def _fault(column: np.ndarray, status: int, job: Job) -> SymscmError:
             if world[name] < 0 or world[name] % 1:
                 return SymscmError(
                     f"At time {now:.6g} an event sets {name} to {world[name]:g}, which is no "
-                    "count. "
-                    "Round it with floor()."
+                    "count. Round it with floor()."
                 )
     rate, reaction, world = max(rates, key=lambda entry: entry[0] if entry[0] >= 0 else math.inf)
     read = ", ".join(f"{name} = {world[name]:g}" for name in EQUATIONS.reads(reaction.rate) if name)

@@ -51,8 +51,7 @@ def integrate(
             if stalls > 20:
                 raise SymscmError(
                     f"The rate equations stall at time {began:.6g}, where a rate or an event "
-                    "switches "
-                    "back and forth. Smooth the switch, or use method='ssa'."
+                    "switches back and forth. Smooth the switch, or use method='ssa'."
                 )
 
 

@@ -182,8 +182,8 @@ class ReplayRunner(Runner):
             if status == IMPOSSIBLE_EVENT:
                 raise SymscmError(
                     f"The path fires {EQUATIONS.reactions[which[at]].name} at time {when[at]:g}, "
-                    "when "
-                    "its rate is 0. Check that it is complete and starts from the initial state."
+                    "when its rate is 0. Check that it is complete and starts from the initial "
+                    "state."
                 )
             if status:
                 raise SymscmError(
@@ -199,14 +199,12 @@ def _check_simulable() -> None:
     if EQUATIONS.time_varying:
         raise SymscmError(
             f"{listing(EQUATIONS.time_varying)} depends on time other than by switching at set "
-            "times, "
-            "which is not simulated exactly. Use method='ode', or a piecewise constant rate."
+            "times, which is not simulated exactly. Use method='ode', or a piecewise constant rate."
         )
     for reaction in EQUATIONS.reactions:
         for name, step in reaction.change.items():
             if step % 1:
                 raise SymscmError(
                     f"Reaction {reaction.name} changes {name} by {step:g}, which is no whole "
-                    "number "
-                    "of molecules. Use method='ode', or rescale the reaction."
+                    "number of molecules. Use method='ode', or rescale the reaction."
                 )
