@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from symscm.derivation import Derivation as Derivation
     from symscm.inference.checking import check as check
-    from symscm.inference.comparing import compare as compare, score_edges as score_edges
+    from symscm.inference.comparing import compare as compare
     from symscm.inference.data import Measurement as Measurement
+    from symscm.inference.edges import score_edges as score_edges
     from symscm.inference.fitting import Fit as Fit, fit as fit
     from symscm.inference.identification import identify as identify
     from symscm.network import (
@@ -51,8 +52,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "derivation": "Derivation",
     "inference.checking": "check",
-    "inference.comparing": "compare score_edges",
+    "inference.comparing": "compare",
     "inference.data": "Measurement",
+    "inference.edges": "score_edges",
     "inference.fitting": "Fit fit",
     "inference.identification": "identify",
     "network": "TIME Event Network Reaction",

@@ -64,13 +64,8 @@ def plot_trajectories(
             mean, sd = arrays[name]
             axes.fill_between(times, mean - sd, mean + sd, color=colour, alpha=0.2, linewidth=0)
         elif len(arrays[name]) > 1:
-            axes.fill_between(
-                times,
-                *np.quantile(arrays[name], [0.05, 0.95], axis=0),
-                color=colour,
-                alpha=0.2,
-                linewidth=0,
-            )
+            low, high = np.quantile(arrays[name], [0.05, 0.95], axis=0)
+            axes.fill_between(times, low, high, color=colour, alpha=0.2, linewidth=0)
         if equilibrium is not None:
             axes.axhline(equilibrium[name], color=colour, linestyle="--", linewidth=0.8)
     axes.legend(
@@ -138,9 +133,8 @@ def plot_graph(graph: networkx.DiGraph, axes: Any = None) -> Figure:
             "facecolor": "#eeeeee" if graph.nodes[node]["input"] else "#dbe9f6",
             "edgecolor": "grey",
         }
-        boxes[node] = axes.text(
-            x, y, literal(node), ha="center", va="center", bbox=style, fontsize=9
-        ).get_bbox_patch()
+        label = axes.text(x, y, literal(node), ha="center", va="center", bbox=style, fontsize=9)
+        boxes[node] = label.get_bbox_patch()
     for source, target, sign in graph.edges(data="sign"):
         head, colour = {
             1: ("-|>", "black"),

@@ -120,7 +120,7 @@ def test_questions_built_on_counterfactuals(run):
     ] == pytest.approx(0, abs=1e-3)
     assert (
         rows(run(f"rank mapk {CELL} --on K --do K3=25 --do K3=15 --json"), "intervention").index[0]
-        == "K3=15.0"
+        == "K3=15"
     )
     assert "agrees with the process" in run("validate mapk --runs 300")
 
@@ -239,3 +239,26 @@ def test_parts_that_do_not_apply_say_why(model, tmp_path):
     (tmp_path / "mine.html").write_text("mine")
     with pytest.raises(symscm.SymscmError, match="no symscm report"):
         symscm.report(network, tmp_path / "mine.html")
+
+
+def test_twins_and_a_recorded_path(run, mapk):
+    pair = rows(run("simulate mapk --until 9 --points 1 --twins --do K2=5 --json"), "world")
+    assert pair["K3"].nunique() == 1 and pair.loc["counterfactual", "K2"] == 5
+    assert "does not go with" in run("simulate mapk --until 9 --twins --summary", 1)
+    run("simulate mapk --until 2 --seed 3 --events -o cell.csv")
+    answer = run("counterfactual mapk --path cell.csv --time 2 --do K2=5 --draws 9 --json")
+    recorded = symscm.simulate(mapk, [2], seed=3)["K"].item()
+    assert rows(answer, "species").loc["K", "factual"] == recorded
+    assert "no list of events" in run(f"counterfactual mapk --path {__file__} --time 2", 1)
+
+
+def test_a_counterfactual_on_fitted_rates(run, mapk):
+    truth = mapk.with_parameters({"v_inh_K": 3})
+    process_cells(truth, 1000, 0).to_csv("cells.csv", index=False)
+    answer = run("counterfactual mapk --fit-to cells.csv --do K2=20 --seed 0 --json")
+    assert rows(answer, "species").loc["K", "mean"] == pytest.approx(40, abs=1)
+
+
+def test_path_coefficients(run):
+    effects = rows(run("identify igf --of Ras --on Raf --paths --json"), "path")["effect"]
+    assert set(effects.index) == {"Ras -> Raf", "Ras -> PI3K -> AKT -> Raf", "total"}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import graphlib
+import itertools
 import re
 import subprocess
 from collections.abc import Iterable, Mapping
@@ -34,36 +35,32 @@ class _Module:
 
 @functools.cache
 def _module(name: str) -> _Module:
-    source = (
-        Path(runtime.__file__)
-        .parent.joinpath(*name.split("."))
-        .with_suffix(".py")
-        .read_text("utf-8")
-    )
+    path = Path(runtime.__file__).parent.joinpath(*name.split(".")).with_suffix(".py")
+    source = path.read_text("utf-8")
     tree, lines = ast.parse(source), source.splitlines(keepends=True)
     imports, needs, definitions = [], [], []
-    for previous, node in zip(tree.body, tree.body[1:], strict=False):
+    for previous, node in itertools.pairwise(tree.body):
         if isinstance(node, ast.ImportFrom) and (node.module or "").startswith(_PREFIX):
             needs.append((node.module or "").removeprefix(_PREFIX))
         elif isinstance(node, ast.Import | ast.ImportFrom):
             imports.append(ast.unparse(node))
         else:
-            names = [child for child in ast.walk(node) if isinstance(child, ast.Name)]
-            stored = {child.id for child in names if isinstance(child.ctx, ast.Store)}
-            if isinstance(node, ast.FunctionDef | ast.ClassDef):
-                defines = {node.name}
-            else:
-                targets = node.targets if isinstance(node, ast.Assign) else [node.target]  # type: ignore[attr-defined]
-                defines = {
-                    c.id for target in targets for c in ast.walk(target) if isinstance(c, ast.Name)
-                }
             text = "".join(lines[previous.end_lineno : node.end_lineno])
-            definitions.append(
-                _Definition(
-                    text, frozenset(defines), frozenset({c.id for c in names} - (stored & defines))
-                )
-            )
+            defines = _defined_by(node)
+            definitions.append(_Definition(text, defines, _names_in(node) - defines))
     return _Module(ast.get_docstring(tree) or "", tuple(imports), tuple(needs), tuple(definitions))
+
+
+def _names_in(*nodes: ast.AST) -> frozenset[str]:
+    children = (child for node in nodes for child in ast.walk(node))
+    return frozenset(child.id for child in children if isinstance(child, ast.Name))
+
+
+def _defined_by(node: ast.stmt) -> frozenset[str]:
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        return frozenset([node.name])
+    assert isinstance(node, ast.Assign | ast.AnnAssign), "the runtime holds only definitions"
+    return _names_in(*node.targets) if isinstance(node, ast.Assign) else _names_in(node.target)
 
 
 @dataclass(frozen=True)
@@ -117,11 +114,7 @@ def embed(
                 f"# {line}".rstrip() + "\n" for line in ["-" * 98, *module.about.splitlines()]
             )
             (before if name == "equations" else after).append(f"{heading}\n{text}")
-    return Embedded(
-        "\n".join(sorted(set(imports))),
-        "\n\n".join(before),
-        "\n\n".join(after),
-    )
+    return Embedded("\n".join(sorted(set(imports))), "\n\n".join(before), "\n\n".join(after))
 
 
 def tidy(source: str) -> str:
@@ -132,10 +125,8 @@ def tidy(source: str) -> str:
         "--isolated",
         "--no-cache",
         "--quiet",
-        "--line-length",
-        "100",
-        "--target-version",
-        "py311",
+        "--line-length=100",
+        "--target-version=py311",
         "-",
     ]
     for command in (["check", "--fix-only", "--select", "I,F401"], ["format"]):

@@ -112,9 +112,8 @@ class _Clock:
             if pace is not None and pace.is_Number and pace != 0:
                 alarm = -gap.xreplace({TIME: ZERO}) / pace
                 self.alarms[alarm] = None
-                rewritten[comparison] = (comparison if pace > 0 else comparison.reversed).func(
-                    TIME, alarm
-                )
+                relation = (comparison if pace > 0 else comparison.reversed).func
+                rewritten[comparison] = relation(TIME, alarm)
         placeholders = {comparison: sympy.Dummy() > 0 for comparison in rewritten}
         if TIME in formula.xreplace(placeholders).free_symbols:
             self.followers.append(owner)

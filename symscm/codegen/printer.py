@@ -67,11 +67,8 @@ class PythonPrinter(StrPrinter):
         if isinstance(value, sympy.Basic):
             return str(self.doprint(value))
         if isinstance(value, Mapping):
-            return (
-                "{"
-                + ", ".join(f"{self.literal(k)}: {self.literal(v)}" for k, v in value.items())
-                + "}"
-            )
+            entries = (f"{self.literal(key)}: {self.literal(item)}" for key, item in value.items())
+            return "{" + ", ".join(entries) + "}"
         if isinstance(value, tuple | list):
             return "(" + ", ".join(map(self.literal, value)) + (",)" if len(value) == 1 else ")")
         if hasattr(value, "function"):
@@ -105,11 +102,9 @@ class PythonPrinter(StrPrinter):
         printed = self._print_NaN(sympy.nan)
         for value, condition in reversed(formula.args):
             shown = self._print(value)
-            printed = (
-                shown
-                if condition == sympy.true
-                else f"where({self._print(condition)}, {shown}, {printed})"
-            )
+            if condition != sympy.true:
+                shown = f"where({self._print(condition)}, {shown}, {printed})"
+            printed = shown
         return printed
 
     def _print_Relational(self, relation: sympy.Rel) -> str:

@@ -22,32 +22,18 @@ from symscm.templating import render
 
 PUBLIC = (
     *("model", "generative_model", "structural_model", "assign", "means", "sample"),
-    *(
-        "abduct",
-        "predict",
-        "counterfactual",
-        "Target",
-        "Initial",
-        "Scale",
-        "SymscmError",
-        "NoEquilibriumError",
-    ),
+    *("abduct", "predict", "counterfactual"),
+    *("Target", "Initial", "Scale", "SymscmError", "NoEquilibriumError"),
 )
 
 
 def scm_source(derivation: Derivation) -> str:
     network, mechanisms = derivation.network, [block.mechanism for block in derivation.blocks]
     parts = [part for mechanism in mechanisms for part in _parts(mechanism.call)]
-    local = [
-        *derivation.totals,
-        *(symbol for mechanism in mechanisms for symbol in mechanism.locals),
-    ]
-    printer = printer_for(
-        network, local, [part.function for part in parts if isinstance(part, Call)]
-    )
-    numerical = [
-        s for mechanism in mechanisms if mechanism.reads_reactions for s in mechanism.species
-    ]
+    local = [*derivation.totals, *(symbol for each in mechanisms for symbol in each.locals)]
+    called = [part.function for part in parts if isinstance(part, Call)]
+    printer = printer_for(network, local, called)
+    numerical = [species for each in mechanisms if each.reads_reactions for species in each.species]
     read = {part for part in parts if isinstance(part, sympy.Symbol)}
     tables = render(
         "mechanisms.py.j2",
@@ -55,21 +41,10 @@ def scm_source(derivation: Derivation) -> str:
         totals={total: formula for total, formula in derivation.totals.items() if total in read},
         mechanisms=[_function(block, printer) for block in derivation.blocks],
     )
-    modules = [
-        f"scm.{m.name}"
-        for m in pkgutil.iter_modules(runtime_of_scm.__path__)
-        if m.name != "network"
-    ]
-    runtime = embed(modules, PUBLIC, tables)
-    return tidy(
-        render(
-            "scm.py.j2",
-            name=identifier(network.name),
-            tables=tables,
-            runtime=runtime,
-            public=PUBLIC,
-        )
-    )
+    found = (module.name for module in pkgutil.iter_modules(runtime_of_scm.__path__))
+    runtime = embed([f"scm.{name}" for name in found if name != "network"], PUBLIC, tables)
+    name = identifier(network.name)
+    return tidy(render("scm.py.j2", name=name, tables=tables, runtime=runtime, public=PUBLIC))
 
 
 def _parts(value: Any) -> Iterator[Call | sympy.Symbol]:

@@ -13,9 +13,8 @@ import pandas as pd
 from scipy import special
 
 from symscm.inference.data import Measurement, Source, read_cells
-from symscm.inference.fitting import Fit, free_rates
+from symscm.inference.fitting import Fit, most_probable
 from symscm.inference.graphs import PoolGraph
-from symscm.inference.likelihood import Likelihood
 from symscm.network import Network
 from symscm.queries.display import Displayed
 from symscm.runtime.errors import SymscmError
@@ -61,10 +60,8 @@ def check(
     A child remembers its parents' past, so a partial correlation is compared with the one that the
     fitted process has, not with zero. ``free=[]`` tests the rates as they stand.
     """
-    likelihood = Likelihood(
-        network, read_cells(network, data, measurements), free_rates(network, free)
-    )
-    fitted, graph = Fit(likelihood, likelihood.maximise(), 0), PoolGraph(network)
+    fitted = most_probable(network, read_cells(network, data, measurements), free)
+    likelihood, graph = fitted.likelihood, PoolGraph(network)
     columns = list(likelihood.cells.measurements)
     nodes: dict[str, list[int]] = {}
     for at in sorted({at for group in likelihood.groups for at in group.columns}):
@@ -75,24 +72,18 @@ def check(
         return f" given {', '.join(columns[at] for at in given)}" if given else ""
 
     laws, rows = _Laws(fitted), {}
-    for first, second, separator in _independences(
-        graph.graph, [node for node in nodes if node in graph.pools]
-    ):
+    pools = [node for node in nodes if node in graph.pools]
+    for first, second, separator in _independences(graph.graph, pools):
         given = [at for node in separator for at in nodes[node]]
         for pair in itertools.product(nodes[first], nodes[second]):
-            rows[f"{columns[pair[0]]} independent of {columns[pair[1]]}{given_text(given)}"] = (
-                laws.independence(pair, given)
-            )
+            claim = f"{columns[pair[0]]} independent of {columns[pair[1]]}{given_text(given)}"
+            rows[claim] = laws.independence(pair, given)
     for node, own in nodes.items():
-        parents = [
-            at
-            for parent in (graph.graph.pred[node] if node in graph.pools else ())
-            for at in nodes.get(parent, ())
-        ]
+        above = graph.graph.pred[node] if node in graph.pools else ()
+        parents = [at for parent in above for at in nodes.get(parent, ())]
         for count, at in enumerate(own):
-            rows[f"law of {columns[at]}{given_text(parents + own[:count])}"] = laws.mechanism(
-                at, parents + own[:count]
-            )
+            given = parents + own[:count]
+            rows[f"law of {columns[at]}{given_text(given)}"] = laws.mechanism(at, given)
     tests = pd.DataFrame.from_dict({name: row for name, row in rows.items() if row}, "index")
     if tests.empty:
         raise SymscmError(
@@ -113,11 +104,9 @@ def _independences(
     known = {loop for loop in loops if loops.nodes[loop]["members"] <= set(measured)}
     for first, second in itertools.combinations(measured, 2):
         ends = {loop_of[first], loop_of[second]}
-        separator = (
-            networkx.find_minimal_d_separator(loops, *ends, restricted=known - ends)
-            if len(ends) == 2
-            else None
-        )
+        if len(ends) == 1:
+            continue
+        separator = networkx.find_minimal_d_separator(loops, *ends, restricted=known - ends)
         if separator is not None:
             yield first, second, [node for node in measured if loop_of[node] in separator]
 
@@ -180,10 +169,7 @@ class _Laws:
 
 def _partial_correlation(covariance: np.ndarray) -> float:
     """Of the last two columns, given the others."""
-    rest = (
-        covariance[-2:, -2:]
-        - covariance[-2:, :-2] @ np.linalg.lstsq(covariance[:-2, :-2], covariance[:-2, -2:])[0]
-    )
-    return float(
-        np.clip(rest[0, 1] / np.sqrt(rest[0, 0] * rest[1, 1] + 1e-300), -0.999999, 0.999999)
-    )
+    slopes = np.linalg.lstsq(covariance[:-2, :-2], covariance[:-2, -2:])[0]
+    rest = covariance[-2:, -2:] - covariance[-2:, :-2] @ slopes
+    correlation = rest[0, 1] / np.sqrt(rest[0, 0] * rest[1, 1] + 1e-300)
+    return float(np.clip(correlation, -0.999999, 0.999999))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import sympy
@@ -33,13 +35,16 @@ class Combination:
 
     def gradient(self, logs: np.ndarray) -> np.ndarray:
         gradient = np.zeros(len(logs))
-        gradient[list(self.weights)] = np.exp(logs[list(self.weights)]) * list(
-            self.weights.values()
-        )
+        terms = list(self.weights)
+        gradient[terms] = np.exp(logs[terms]) * list(self.weights.values())
         gradient /= gradient.sum()
         if self.divisor is not None:
             gradient[self.divisor] -= 1
         return gradient
+
+    def pull(self, to: float, stiffness: float, logs: np.ndarray) -> tuple[Any, np.ndarray]:
+        """The residual of a spring that holds the logarithm at a value, and its gradient."""
+        return stiffness * (self.log_value(logs) - to), stiffness * self.gradient(logs)
 
 
 class Determined:
@@ -75,20 +80,10 @@ class Determined:
         centre, logs = combination.log_value(self.logs), self.logs
         tried, distance = [(0.0, 0.0)], reach / 2  # scores, and their distances in units of sd
         for _ in range(8):
-
-            def pinned(
-                trial: np.ndarray, at: float = centre + distance * sd
-            ) -> tuple[float, np.ndarray]:
-                stiffness = 10 / abs(sd)
-                return stiffness * (
-                    combination.log_value(trial) - at
-                ), stiffness * combination.gradient(trial)
-
+            pinned = functools.partial(combination.pull, centre + distance * sd, 10 / abs(sd))
             found = self.likelihood.maximise(logs, penalty=pinned)
-            logs, score = (
-                found.logs,
-                (2 * max(self.optimum.log_posterior - found.log_posterior, 0)) ** 0.5,
-            )
+            logs, loss = found.logs, self.optimum.log_posterior - found.log_posterior
+            score = (2 * max(loss, 0)) ** 0.5
             tried.append((score, (combination.log_value(logs) - centre) / sd))
             (inner, near), (outer, far) = sorted(tried, key=lambda pair: abs(pair[0] - reach))[:2]
             distance = near + (reach - inner) * (far - near) / (outer - inner + 1e-12)
@@ -98,11 +93,12 @@ class Determined:
         return float(centre + distance * sd)
 
     def single(self, at: int, divisor: int | None = None) -> Combination:
-        return Combination(
-            self.names[at] + ("" if divisor is None else f" / {self.names[divisor]}"),
-            {at: 1.0},
-            divisor,
-        )
+        return self._quotient(self.names[at], {at: 1.0}, divisor)
+
+    def _quotient(self, text: str, weights: dict[int, float], divisor: int | None) -> Combination:
+        if divisor is not None:
+            text = f"{f'({text})' if len(weights) > 1 else text} / {self.names[divisor]}"
+        return Combination(text, weights, divisor)
 
     def combinations(self) -> list[Combination]:
         """Unknowns by themselves, ratios within each pool, and sums that act as one rate."""
@@ -131,18 +127,9 @@ class Determined:
             else:
                 still_open.append(self.names[at])
         for terms in _alike(self.network, pool, still_open):
-            text = " + ".join(
-                f"{weight:g}*{name}".removeprefix("1*") for name, weight in terms.items()
-            )
-            label = text if divisor is None else f"({text}) / {self.names[divisor]}"
-            if (
-                self.sd(
-                    total := Combination(
-                        label, {self.position[n]: w for n, w in terms.items()}, divisor
-                    )
-                )
-                < np.inf
-            ):
+            text = " + ".join(f"{x:g}*{name}".removeprefix("1*") for name, x in terms.items())
+            total = self._quotient(text, {self.position[k]: x for k, x in terms.items()}, divisor)
+            if self.sd(total) < np.inf:
                 yield total
 
 
@@ -150,19 +137,11 @@ def _alike(network: Network, pool: Pool, names: Sequence[str]) -> list[dict[str,
     """Rates of reactions that differ only by a constant, such as the level of an input."""
     sums: dict[object, dict[str, float]] = {}
     for reaction in pool.reactions:
-        constant, varying = reaction.rate.as_independent(
-            *pool.species, *(s for s in pool.parents if s in network.changing), as_Add=False
-        )
-        free = [
-            factor
-            for factor in sympy.Mul.make_args(constant)
-            if factor.is_Symbol and factor.name in names
-        ]
-        if (
-            len(free) == 1
-            and (weight := evaluate(constant / free[0], network.values, "A rate")) > 0
-        ):
-            sums.setdefault((frozenset(reaction.change.items()), varying), {})[free[0].name] = (
-                weight
-            )
+        moving = (*pool.species, *(s for s in pool.parents if s in network.changing))
+        constant, varying = reaction.rate.as_independent(*moving, as_Add=False)
+        free = [s for s in sympy.Mul.make_args(constant) if s.is_Symbol and s.name in names]
+        weight = evaluate(constant / free[0], network.values, "A rate") if len(free) == 1 else 0
+        if weight > 0:
+            kind = frozenset(reaction.change.items()), varying
+            sums.setdefault(kind, {})[free[0].name] = weight
     return [terms for terms in sums.values() if len(terms) > 1]

@@ -1,26 +1,22 @@
-"""Which of several networks the data prefer, and which single edge they would add or drop."""
+"""Which of several networks the data prefer."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import sympy
 
 from symscm.inference.data import Measurement, Source, read_cells
-from symscm.inference.fitting import Fit, free_rates
-from symscm.inference.likelihood import Likelihood
-from symscm.network import Network, Reaction
-from symscm.network.algebra import fresh_name
+from symscm.inference.fitting import Fit, most_probable
+from symscm.network import Network
 from symscm.queries.worlds import world_of
 from symscm.runtime.errors import SymscmError, random_generator
 from symscm.runtime.resources import Progress
 
 FOLDS = 5
 CLEAR = 3.0  # standard errors by which a candidate must lose
-MOST_EDGES = 500
 
 
 def compare(
@@ -34,62 +30,51 @@ def compare(
 
     Where one cannot be told from the best, its verdict names the experiment that would tell.
     """
-    named = (
-        dict(networks)
-        if isinstance(networks, Mapping)
-        else {network.name: network for network in networks}
-    )
+    named = networks if isinstance(networks, Mapping) else {each.name: each for each in networks}
     if len(named) < max(len(networks), 2):
         raise SymscmError(
             "Give two or more networks with different names, or a dict of them by label."
         )
-    fits, held_out, progress = {}, {}, Progress("Comparing")
-    folds, first_columns = None, None
+    fits: dict[str, Fit] = {}
+    held_out, progress = {}, Progress("Comparing")
+    shuffling = random_generator(seed).integers(2**62)  # the same folds for every candidate
     for label, network in named.items():
-        cells = read_cells(network, data, measurements)
-        likelihood = Likelihood(network, cells, free_rates(network, None))
-        used = [
-            (len(group.rows), sorted(list(cells.measurements)[at] for at in group.columns))
-            for group in likelihood.groups
-        ]
-        used.sort()
-        if folds is None:
-            folds, first_columns = (
-                random_generator(seed).permutation(len(cells.readings)) % FOLDS,
-                used,
-            )
-        if used != first_columns:
+        progress.show(len(fits) / len(named))
+        fits[label] = most_probable(network, read_cells(network, data, measurements))
+        if _explained(fits[label]) != _explained(fits[first := next(iter(named))]):
             raise SymscmError(
-                f"{label} does not explain the same columns as {next(iter(named))}. "
+                f"{label} does not explain the same columns as {first}. "
                 "Keep the columns that all candidates have."
             )
-        fits[label] = Fit(likelihood, likelihood.maximise(), 0)
-        held_out[label] = np.zeros(len(folds))
-        for fold in range(FOLDS):
-            logs = likelihood.maximise(
-                fits[label].optimum.logs, likelihood.informative(cells[folds != fold].groups())
-            ).logs
-            held_out[label][folds == fold] = likelihood.of_each_cell(logs, cells[folds == fold])
-            progress.show((len(fits) - 1 + fold / FOLDS) / len(named))
+        held_out[label] = _held_out(fits[label], random_generator(shuffling))
     progress.close()
-    order = sorted(named, key=lambda label: -held_out[label].mean())
-    rows = {}
-    for label in order:
-        gaps = held_out[label] - held_out[order[0]]
+    best, *others = sorted(named, key=lambda label: -held_out[label].mean())
+    rows = {best: (held_out[best].mean(), 0.0, 0.0, "best")}
+    for label in others:
+        gaps = held_out[label] - held_out[best]
         error = gaps.std() / len(gaps) ** 0.5
         # A loss of a few units in all comes from chance alone, however small its standard error.
         clearly = gaps.mean() < -CLEAR * error and gaps.sum() < -CLEAR
-        verdict = (
-            "best"
-            if label == order[0]
-            else "worse"
-            if clearly
-            else _telling_experiment(fits[order[0]], fits[label])
-        )
+        verdict = "worse" if clearly else _telling_experiment(fits[best], fits[label])
         rows[label] = (held_out[label].mean(), gaps.mean(), error, verdict)
-    return pd.DataFrame.from_dict(
-        rows, "index", columns=["log_likelihood", "difference", "error", "verdict"]
-    ).rename_axis("network")
+    columns = ["log_likelihood", "difference", "error", "verdict"]
+    return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("network")
+
+
+def _explained(fit: Fit) -> list[tuple[int, list[str]]]:
+    names, groups = list(fit.likelihood.cells.measurements), fit.likelihood.groups
+    return sorted((len(group.rows), sorted(names[at] for at in group.columns)) for group in groups)
+
+
+def _held_out(fit: Fit, random: np.random.Generator) -> np.ndarray:
+    """Each cell's log-likelihood under the rates that fit the other folds."""
+    likelihood, cells = fit.likelihood, fit.likelihood.cells
+    folds, values = random.permutation(len(cells.readings)) % FOLDS, np.zeros(len(cells.readings))
+    for fold in range(FOLDS):
+        training = likelihood.informative(cells[folds != fold].groups())
+        logs = likelihood.maximise(fit.optimum.logs, training).logs
+        values[folds == fold] = likelihood.of_each_cell(logs, cells[folds == fold])
+    return values
 
 
 def _telling_experiment(first: Fit, second: Fit) -> str:
@@ -113,80 +98,3 @@ def _telling_experiment(first: Fit, second: Fit) -> str:
         f"cannot be told from the best; {best} would tell, in about "
         f"{max(round(2 * CLEAR**2 / divergences[best]), 10)} cells"
     )
-
-
-def score_edges(
-    network: Network, data: Source, *, measurements: Mapping[str, Measurement] | None = None
-) -> pd.DataFrame:
-    """Each network one edge away, refitted, by its change in BIC. Below about -6, a change is supported.
-
-    An edge is dropped by removing the reactions that read it, and added as a mass-action reaction.
-    """
-    cells = read_cells(network, data, measurements)
-
-    def fitted(candidate: Network) -> Fit:
-        likelihood = Likelihood(candidate, cells, free_rates(candidate, None))
-        return Fit(likelihood, likelihood.maximise(), 0)
-
-    if 2 * len(network.pools) * (len(network.pools) - 1) > MOST_EDGES:
-        raise SymscmError(f"That is over {MOST_EDGES} networks to fit. Pick some, and use compare.")
-    base = fitted(network)
-    candidates, progress = dict(_neighbours(base.network)), Progress("Scoring edges")
-    rows: dict[str, dict[str, Any]] = {}
-    for label, candidate in candidates.items():
-        progress.show(len(rows) / len(candidates))
-        try:
-            other = fitted(candidate)
-        except SymscmError as refusal:
-            rows[label] = {"note": str(refusal)}
-            continue
-        gain = other.optimum.log_likelihood - base.optimum.log_likelihood
-        extra = len(other.likelihood.names) - len(base.likelihood.names)
-        rows[label] = {
-            "log_likelihood": gain,
-            "bic": extra * np.log(len(cells.readings)) - 2 * gain,
-        }
-    progress.close()
-    table = pd.DataFrame.from_dict(rows, "index").reindex(columns=["log_likelihood", "bic", "note"])
-    return table.fillna({"note": ""}).sort_values("bic", kind="stable").rename_axis("change")
-
-
-def _neighbours(network: Network) -> Iterator[tuple[str, Network]]:
-    levels = world_of(network).amounts
-    values = network.values | {symbol: levels[symbol.name] for symbol in network.species}
-    for pool in network.pools:
-        child = pool.species[0]
-        for parent in (parent for parent in pool.parents if parent in network.changing):
-            kept = [
-                r
-                for r in network.reactions
-                if parent not in r.rate.free_symbols or r.change.keys().isdisjoint(pool.species)
-            ]
-            yield f"drop {parent} -> {child}", network.replace(reactions=kept)
-        models = {r.change[child] > 0: r for r in reversed(pool.reactions) if child in r.change}
-        for source in (
-            other
-            for other in network.pools
-            if other is not pool and set(other.species).isdisjoint(pool.parents)
-        ):
-            for gains, model in models.items():
-                reactants = [species for species in model.reactants if species in pool.species]
-                law = sympy.Mul(source.species[0], *reactants)
-                rate = sympy.Symbol(fresh_name("v_new", {symbol.name for symbol in values}))
-                flux, unit = (float(formula.xreplace(values)) for formula in (model.rate, law))
-                if flux > 0 and unit > 0:
-                    used, made = (
-                        {s: n for s, n in side.items() if s in pool.species}
-                        for side in (model.reactants, model.products)
-                    )
-                    added = Reaction(
-                        used,
-                        made,
-                        rate * law,
-                        fresh_name("added", {r.name for r in network.reactions}),
-                    )
-                    changed = network.replace(
-                        reactions=[*network.reactions, added],
-                        parameters={**network.parameters, rate: 0.1 * flux / unit},
-                    )
-                    yield f"add {source.name} {'->' if gains else '-|'} {child}", changed

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from symscm.network import Network
+from symscm.queries.draws import alike_rows
 from symscm.readers.tables import read_table
 from symscm.runtime.errors import SymscmError, unknown_name
 
@@ -40,6 +41,11 @@ class Group:
     mean: np.ndarray
     scatter: np.ndarray  # the covariance, divided by the number of cells
 
+    @classmethod
+    def of(cls, condition: int, columns: np.ndarray, rows: np.ndarray, block: np.ndarray) -> Group:
+        centred = block - block.mean(0)
+        return cls(condition, columns, rows, block.mean(0), centred.T @ centred / len(rows))
+
 
 @dataclass(frozen=True)
 class Cells:
@@ -55,22 +61,11 @@ class Cells:
 
     def groups(self) -> list[Group]:
         present = ~np.isnan(self.readings)
-        keys = pd.DataFrame(np.column_stack([self.condition_of, present]))
         groups = []
-        for rows in keys.groupby(list(keys.columns)).indices.values():
-            columns = np.flatnonzero(present[rows[0]])
-            block = self.readings[np.ix_(rows, columns)]
-            centred = block - block.mean(0)
-            if len(columns):
-                groups.append(
-                    Group(
-                        self.condition_of[rows[0]],
-                        columns,
-                        rows,
-                        block.mean(0),
-                        centred.T @ centred / len(rows),
-                    )
-                )
+        for rows in alike_rows(np.column_stack([self.condition_of, present])):
+            if len(columns := np.flatnonzero(present[rows].any(0))):
+                block = self.readings[np.ix_(rows, columns)]
+                groups.append(Group.of(self.condition_of[rows[0]], columns, rows, block))
         return groups
 
 
@@ -83,9 +78,8 @@ def read_cells(
     for column, measurement in declared.items():
         if measurement.of not in readable:
             raise unknown_name(measurement.of, "species or output", readable)
-        if not (measurement.scale is None or measurement.scale > 0) or not (
-            measurement.noise is None or measurement.noise >= 0
-        ):
+        scale, noise = measurement.scale, measurement.noise
+        if not ((scale is None or scale > 0) and (noise is None or noise >= 0)):
             raise SymscmError(
                 f"The measurement {column} needs a positive scale and a noise of 0 or more."
             )

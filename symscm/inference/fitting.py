@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,12 +13,14 @@ import pandas as pd
 import xarray as xr
 
 from symscm.inference.combinations import Determined
-from symscm.inference.data import Measurement, Source, read_cells
-from symscm.inference.likelihood import Condition, Likelihood, Optimum
+from symscm.inference.conditions import Condition
+from symscm.inference.data import Cells, Measurement, Source, read_cells
+from symscm.inference.likelihood import Likelihood, Optimum
 from symscm.network import Network
 from symscm.queries.cases import as_table
 from symscm.queries.counterfactuals import counterfactual
 from symscm.queries.display import Displayed
+from symscm.queries.modules import check_network
 from symscm.queries.results import Counterfactual, interval
 from symscm.queries.worlds import world_of
 from symscm.runtime.errors import (
@@ -41,7 +44,7 @@ class Fit(Displayed):
 
     likelihood: Likelihood
     optimum: Optimum
-    seed: int
+    seed: int = 0
     chain: np.ndarray | None = None  # draws of the logarithms, after NUTS
     _summaries: dict[float, pd.DataFrame] = field(default_factory=dict, init=False)
 
@@ -114,16 +117,9 @@ class Fit(Displayed):
                 )
         observed = as_table(world_of(self.likelihood.network), observed)  # a file is read once
         sizes = [len(part) for part in np.array_split(range(draws), min(RATE_SETS, draws))]
+        ask = functools.partial(counterfactual, self.likelihood.network, observed, do, **options)
         parts = [
-            counterfactual(
-                self.likelihood.network,
-                observed,
-                do,
-                size,
-                seed=random,
-                given=merged(self.rates_at(logs), given),
-                **options,
-            )
+            ask(draws=size, seed=random, given=merged(self.rates_at(logs), given))
             for size, logs in zip(sizes, self._rate_sets, strict=False)
         ]
         draw = list(parts[0].samples.dims)[-1]
@@ -155,7 +151,12 @@ class Fit(Displayed):
         return [f"Fitted to {source}, with 90% intervals.", self.summary()]
 
 
-def free_rates(network: Network, free: Sequence[Any] | None) -> list[str]:
+def most_probable(network: Network, cells: Cells, free: Sequence[Any] | None = None) -> Fit:
+    likelihood = Likelihood(network, cells, _free_rates(network, free))
+    return Fit(likelihood, likelihood.maximise())
+
+
+def _free_rates(network: Network, free: Sequence[Any] | None) -> list[str]:
     """The names of the parameters to fit, checked."""
     values = {symbol.name: network.values[symbol] for symbol in network.parameters}
     names = list(dict.fromkeys(map(str, network.rates if free is None else free)))
@@ -197,14 +198,13 @@ def fit(
     """
     if method not in ("laplace", "nuts"):
         raise unknown_name(method, "method", ("laplace", "nuts"))
-    world_of(network)
-    likelihood = Likelihood(
-        network, read_cells(network, data, measurements), free_rates(network, free)
-    )
+    check_network(network)
+    check_count("draws", draws)
+    random = random_generator(seed)
+    result = most_probable(network, read_cells(network, data, measurements), free)
+    result, likelihood = replace(result, seed=int(random.integers(2**62))), result.likelihood
     if not likelihood.names:
         raise SymscmError("There is nothing to fit. Write the rates as named parameters.")
-    random = random_generator(seed)
-    result = Fit(likelihood, likelihood.maximise(), int(random.integers(2**62)))
     if not result.optimum.converged:
         warn("The fit has not converged. Start from better rates, or free fewer of them.")
     rates = result.rates_at(result.optimum.logs)
@@ -216,7 +216,6 @@ def fit(
         return result
     from symscm.inference.posterior import nuts_draws
 
-    check_count("draws", draws)
     chain, divergences = nuts_draws(likelihood, result.optimum, draws, random)
     if divergences > draws / 20:
         warn(

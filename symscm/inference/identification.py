@@ -12,7 +12,8 @@ import networkx
 import numpy as np
 import sympy
 
-from symscm.inference.data import Source, read_cells
+from symscm.derivation.notation import Root
+from symscm.inference.data import Cells, Source, read_cells
 from symscm.inference.graphs import PoolGraph
 from symscm.inference.strategies import Strategy, find_strategy
 from symscm.network import Network
@@ -86,11 +87,7 @@ class Identification(Displayed):
         """The derivative of the child's derived mean by its parent."""
         graph, mean = PoolGraph(self.network), derive(self.network).mean[child]
         pool = graph.pools[graph.node(parent)]
-        if (
-            graph.freedom(pool.name) > 1
-            or mean.has(sympy.Sum)
-            or any(type(f).__name__ == "Root" for f in mean.atoms(sympy.Function))
-        ):
+        if graph.freedom(pool.name) > 1 or mean.has(sympy.Sum, Root):
             raise SymscmError(
                 f"The effect of {parent} on {child} has no closed form as one coefficient. "
                 "Use model_effect."
@@ -140,75 +137,48 @@ def identify(
         )
     cells = None if data is None else read_cells(network, data, None)
     if measured is None:
-        measured = (
-            list(graph.node_of)
-            if cells is None
-            else [name for name in cells.measurements if name in graph.node_of]
-        )
-    names = [
-        str(name) for name in measured if name not in map(str, network.inputs) and graph.node(name)
-    ]
+        measured = [s for s in graph.node_of if cells is None or s in cells.measurements]
+    inputs = set(map(str, network.inputs))
+    names = [name for name in map(str, measured) if name not in inputs and graph.node(name)]
     known = {node: own for node, own in graph.known(names).items() if node not in ends}
-    facts: dict[str, Any] = (
-        {"model_effect": _model_effect(world, cause, outcome)} if world.settles else {}
-    )
-    question = f"The effect of {cause} on {outcome}"
+    facts: dict[str, Any] = {}
+    if world.settles:
+        facts["model_effect"] = _model_effect(world, cause, outcome)
+
+    def answer(strategy: Strategy | None, verdict: str) -> Identification:
+        explanation = f"The effect of {cause} on {outcome} {verdict}."
+        return Identification(network, cause, outcome, strategy, explanation, **facts)
+
     if loop := _loop_above(graph, ends):
-        return Identification(
-            network,
-            cause,
-            outcome,
-            None,
-            f"{question} passes or follows the loop of {listing(loop)}, where these criteria do "
-            "not hold. Use fit.",
-            **facts,
-        )
+        where = f"passes or follows the loop of {listing(loop)}"
+        return answer(None, f"{where}, where these criteria do not hold. Use fit")
     strategy = find_strategy(graph.graph, *ends, known)
     if strategy is None:
         hidden = [node for node in graph.pools if node not in known and node not in ends]
-        helps = tuple(
+        helps = [
             node for node in hidden if find_strategy(graph.graph, *ends, known | {node: [node]})
-        )
+        ]
         parents = [node for node in graph.graph.pred[ends[0]] if node in hidden]
-        remedy = f"Measure {' or '.join(helps)}" if helps else f"Measure {' and '.join(parents)}"
-        cause_of_failure = (
-            "an unmeasured species confounds it, and there is no frontdoor set or instrument"
-        )
-        return Identification(
-            network,
-            cause,
-            outcome,
+        facts["would_help"] = tuple(helps)
+        return answer(
             None,
-            f"{question} is not identifiable by these criteria: {cause_of_failure}. {remedy}.",
-            helps,
-            **facts,
+            "is not identifiable by these criteria: an unmeasured species confounds it, and there is "
+            f"no frontdoor set or instrument. Measure {' or '.join(helps) or ' and '.join(parents)}",
         )
     used = [cause, outcome, *strategy.through, *strategy.given]
     if facts:
         link = world.linear.link[[world.kinetics.species.index(name) for name in used]]
-        facts["memory_bias"] = (
-            strategy.effect(cause, outcome, used, link @ world.linear.covariance @ link.T)
-            - facts["model_effect"]
-        )
+        seen = strategy.effect(cause, outcome, used, link @ world.linear.covariance @ link.T)
+        facts["memory_bias"] = seen - facts["model_effect"]
     if cells is not None:
         facts |= _estimates(strategy, used, cells, level, random_generator(seed))
-    return Identification(
-        network, cause, outcome, strategy, f"{question} is identified by {strategy}.", **facts
-    )
+    return answer(strategy, f"is identified by {strategy}")
 
 
 def _loop_above(graph: PoolGraph, ends: Sequence[str]) -> list[str]:
-    relevant = graph.graph.subgraph(
-        {*ends}.union(*(networkx.ancestors(graph.graph, end) for end in ends))
-    )
-    return next(
-        (
-            sorted(loop)
-            for loop in networkx.strongly_connected_components(relevant)
-            if len(loop) > 1
-        ),
-        [],
-    )
+    above = {*ends}.union(*(networkx.ancestors(graph.graph, end) for end in ends))
+    loops = networkx.strongly_connected_components(graph.graph.subgraph(above))
+    return min((sorted(loop) for loop in loops if len(loop) > 1), default=[])
 
 
 def _model_effect(world: World, cause: str, outcome: str) -> float:
@@ -231,30 +201,29 @@ def _model_effect(world: World, cause: str, outcome: str) -> float:
 
 
 def _estimates(
-    strategy: Strategy, used: list[str], cells: Any, level: float, random: np.random.Generator
+    strategy: Strategy, used: list[str], cells: Cells, level: float, random: np.random.Generator
 ) -> dict[str, Any]:
     for name in (name for name in used if name not in cells.measurements):
         raise SymscmError(f"The estimate needs {name}, and the data have no such column. Add it.")
-    inputs_only = [at for at, do in enumerate(cells.conditions) if not do] or list(
-        range(len(cells.conditions) == 1)
-    )
-    block = cells.readings[np.isin(cells.condition_of, inputs_only)][
-        :, [list(cells.measurements).index(name) for name in used]
+    untouched = [
+        at for at, do in enumerate(cells.conditions) if not do or len(cells.conditions) == 1
     ]
+    columns = [list(cells.measurements).index(name) for name in used]
+    block = cells.readings[np.isin(cells.condition_of, untouched)][:, columns]
     block = block[~np.isnan(block).any(-1)]
     if len(block) < 10 * len(used) or not block[:, 0].std():
         raise SymscmError(
             f"Only {len(block)} cells without an intervention have {listing(used)}, or {used[0]} "
             "does not vary. Measure more."
         )
-    resampled = (
-        np.cov(block[random.integers(len(block), size=len(block))].T) for _ in range(RESAMPLES)
-    )
-    low, high = interval(
-        np.array([strategy.effect(used[0], used[1], used, covariance) for covariance in resampled]),
-        level,
-    )
-    estimate, regression = (
-        s.effect(used[0], used[1], used, np.cov(block.T)) for s in (strategy, Strategy("backdoor"))
-    )
-    return {"estimate": estimate, "interval": (float(low), float(high)), "regression": regression}
+
+    def effect(by: Strategy, rows: np.ndarray) -> float:
+        return by.effect(used[0], used[1], used, np.cov(rows.T))
+
+    resamples = (block[random.integers(len(block), size=len(block))] for _ in range(RESAMPLES))
+    low, high = interval(np.array([effect(strategy, rows) for rows in resamples]), level)
+    return {
+        "estimate": effect(strategy, block),
+        "interval": (float(low), float(high)),
+        "regression": effect(Strategy("backdoor"), block),
+    }

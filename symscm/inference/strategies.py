@@ -41,9 +41,8 @@ class Strategy:
 
         def slopes(of: str, on: Sequence[str], given: Sequence[str] = ()) -> np.ndarray:
             columns = [names.index(name) for name in (*on, *given)]
-            return np.linalg.lstsq(
-                covariance[np.ix_(columns, columns)], covariance[columns, names.index(of)]
-            )[0][: len(on)]
+            among, onto = covariance[np.ix_(columns, columns)], covariance[columns, names.index(of)]
+            return np.linalg.lstsq(among, onto)[0][: len(on)]
 
         if self.kind == "backdoor":
             return float(slopes(outcome, [cause], self.given)[0])
@@ -93,10 +92,9 @@ def find_strategy(
     if separator is not None:
         return Strategy("backdoor", given=species(separator))
     between = [node for node in known if node in downstream]
+    sizes = range(1, MOST_MEDIATORS + 1)
     for mediators in (
-        set(c)
-        for size in range(1, MOST_MEDIATORS + 1)
-        for c in itertools.combinations(between, size)
+        set(some) for size in sizes for some in itertools.combinations(between, size)
     ):
         if (
             not networkx.has_path(networkx.restricted_view(graph, mediators, []), cause, outcome)

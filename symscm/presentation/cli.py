@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-METHODS = ("auto", "lna", "paths", "quantile", "gaussian")
+from symscm.queries import METHODS
 
 
 def _interventions(command: argparse.ArgumentParser) -> None:
@@ -127,6 +127,7 @@ def parser() -> argparse.ArgumentParser:
     option("--threads", type=int)
     option("--summary", action="store_true", help="only the mean and sd")
     option("--events", action="store_true", help="every event of one run")
+    option("--twins", action="store_true", help="coupled runs without and with the intervention")
     option(
         "--sweep", action="append", default=[], metavar="NAME=X,Y,...", help="repeat for each value"
     )
@@ -140,6 +141,10 @@ def parser() -> argparse.ArgumentParser:
     )
     option("--time", type=float, help="when the cells were observed, if not at equilibrium")
     option("--start", type=float, default=0, metavar="TIME", help="when the intervention begins")
+    option("--path", metavar="FILE", help="every event of one cell, as simulate --events writes it")
+    option(
+        "--fit-to", metavar="FILE", help="fit the rates to these cells, and carry their uncertainty"
+    )
     option("--average", action="store_true", help="the average over the cells")
     option("--plot", metavar="FILE", help="draw the effects")
     option = command(
@@ -195,6 +200,7 @@ def parser() -> argparse.ArgumentParser:
     option("--of", required=True, metavar="NAME", help="the cause")
     option("--measured", nargs="*", metavar="NAME")
     option("--data", metavar="FILE", help="estimate it from these cells")
+    option("--paths", action="store_true", help="list Wright's coefficient of each path instead")
     option = command(
         "report", "write one HTML file about the network", _observations, _interventions, _seed
     )
@@ -205,6 +211,10 @@ def parser() -> argparse.ArgumentParser:
     return root
 
 
+def _show_note(message: object, *where: Any, **more: Any) -> None:
+    print(f"note: {message}", file=sys.stderr)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
     atexit.register(gc.freeze)  # spares the process a last collection, a fifth of a second
@@ -213,9 +223,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("once", SymscmWarning)
-            warnings.showwarning = lambda message, *_, **__: print(
-                f"note: {message}", file=sys.stderr
-            )
+            warnings.showwarning = _show_note
             from symscm.presentation import commands
 
             commands.run(options)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import sys
 from argparse import Namespace
@@ -30,18 +31,12 @@ def derive(network: Network, options: Namespace) -> None:
     derivation = symscm.derive(network)
     if options.json:
         tables = {"theta": derivation.theta, "mean": derivation.mean}
-        text = json.dumps(
-            {
-                key: {s.name: str(formula) for s, formula in table.items()}
-                for key, table in tables.items()
-            }
-        )
+        texts = {key: {s.name: str(x) for s, x in table.items()} for key, table in tables.items()}
+        text = json.dumps(texts)
+    elif options.latex or options.fragment:
+        text = derivation.latex(document=not options.fragment)
     else:
-        text = (
-            derivation.latex(not options.fragment)
-            if options.latex or options.fragment
-            else str(derivation)
-        )
+        text = str(derivation)
     if options.output:
         write_file(options.output, text.encode())
     else:
@@ -53,38 +48,40 @@ def equilibrium(network: Network, options: Namespace) -> None:
     show(amounts.rename_axis("species").to_frame(), options, notes=amounts.attrs["notes"])
 
 
+def _options(options: Namespace, *keys: str) -> dict[str, Any]:
+    return {key: vars(options)[key] for key in keys}
+
+
+def _refuse_beside(options: Namespace, option: str, *others: str) -> None:
+    usual = {"runs": 1, "method": "ssa"}
+    for key, value in _options(options, *others).items():
+        if vars(options)[option] and value and value != usual.get(key):
+            raise SymscmError(f"--{option} does not go with --{key}. Leave one out.")
+
+
 def simulate(network: Network, options: Namespace) -> None:
-    do = arguments.do(options)
+    do, unlike_twins = arguments.do(options), ("method", "summary", "sweep", "plot")
+    _refuse_beside(
+        options, "events", "runs", "twins", "start", "species", "scheduler", *unlike_twins
+    )
+    _refuse_beside(options, "twins", *unlike_twins)
+    _refuse_beside(options, "sweep", "plot")
     if options.events:
-        if (
-            options.runs != 1
-            or options.method != "ssa"
-            or any(vars(options)[key] for key in ("summary", "sweep", "plot", "start", "species"))
-        ):
-            raise SymscmError(
-                "--events lists one exact run. Combine it only with --until, --seed and "
-                "interventions."
-            )
         return show(symscm.events(network, options.until, options.seed, do), options)
-    if options.sweep and options.plot:
-        raise SymscmError("--plot draws one condition. Use --do instead of --sweep.")
     check_count("--points", options.points)
     times = np.linspace(0, options.until, options.points) if options.points > 1 else [options.until]
-    keys = ("runs", "seed", "method", "threads", "species", "start", "summary")
     over = {
         name: [arguments.number(x, text) for x in text.split(",")]
         for name, text in arguments.pairs(options.sweep).items()
     }
+    shared = _options(options, "runs", "seed", "threads", "species", "start")
+    if options.twins:
+        simulator: Any = symscm.twins
+    else:
+        simulator = functools.partial(symscm.sweep, over=over) if over else symscm.simulate
+        shared |= _options(options, "method", "summary")
     with arguments.cluster(options) as executor:
-        shared: dict[str, Any] = {key: vars(options)[key] for key in keys} | {
-            "do": do,
-            "executor": executor,
-        }
-        paths = (
-            symscm.sweep(network, over, times, **shared)
-            if over
-            else symscm.simulate(network, times, **shared)
-        )
+        paths = simulator(network, times=times, do=do, executor=executor, **shared)
     if options.plot:
         save_figure(symscm.plot_trajectories(paths, options.species), options.plot)
     show(paths.to_dataframe(), options)
@@ -105,17 +102,16 @@ def sample(network: Network, options: Namespace) -> None:
 
 
 def _question(network: Network, options: Namespace, *keys: str) -> dict[str, Any]:
-    return arguments.observation(options, network) | {
-        key: vars(options)[key] for key in ("draws", "seed", *keys)
-    }
+    return arguments.observation(options, network) | _options(options, "draws", "seed", *keys)
 
 
 def counterfactual(network: Network, options: Namespace) -> None:
-    question = _question(network, options, "method", "time", "start")
+    question = _question(network, options, "method", "time", "start", "path")
+    ask: Any = functools.partial(symscm.counterfactual, network)
+    if options.fit_to:
+        ask = symscm.fit(network, options.fit_to, options.seed).counterfactual
     with arguments.cluster(options) as executor:
-        answer = symscm.counterfactual(
-            network, do=arguments.do(options), executor=executor, **question
-        )
+        answer = ask(do=arguments.do(options), executor=executor, **question)
     print(*answer.notes, sep="\n", file=sys.stderr)
     if options.plot:
         save_figure(answer.plot(), options.plot)
@@ -138,15 +134,8 @@ def mediation(network: Network, options: Namespace) -> None:
 
 def rank(network: Network, options: Namespace) -> None:
     candidates = [{name: action} for name, action in arguments.interventions(options)] or None
-    show(
-        symscm.rank(
-            network,
-            options.on,
-            candidates,
-            **_question(network, options, "method", "goal", "spare"),
-        ),
-        options,
-    )
+    question = _question(network, options, "method", "goal", "spare")
+    show(symscm.rank(network, options.on, candidates, **question), options)
 
 
 def validate(network: Network, options: Namespace) -> None:
@@ -201,26 +190,19 @@ def identify(network: Network, options: Namespace) -> None:
     import pandas as pd
 
     result = symscm.identify(network, options.of, options.on, options.measured, options.data)
-    keys = (
-        "identifiable",
-        "explanation",
-        "estimate",
-        "regression",
-        "model_effect",
-        "memory_bias",
-        "biased",
-    )
-    row = {key: getattr(result, key) for key in keys} | dict(
-        zip(("low", "high"), result.interval or (None, None), strict=True)
-    )
+    if options.paths:
+        terms = {" -> ".join(path): product for path, product in result.paths.items()}
+        formulas = pd.Series(terms | {"total": result.total_effect}, name="effect").map(str)
+        lines = "\n".join(f"{path}: {formula}" for path, formula in formulas.items())
+        return show(formulas.rename_axis("path").to_frame(), options, lines)
+    keys = "identifiable explanation estimate regression model_effect memory_bias biased"
+    row = {key: getattr(result, key) for key in keys.split()}
+    row["low"], row["high"] = result.interval or (None, None)
     estimand = result.estimand if result.identifiable else ""
     show(pd.DataFrame([row | {"estimand": estimand}]), options, f"{result!r}\n{estimand}".strip())
 
 
 def report(network: Network, options: Namespace) -> None:
-    keys: dict[str, Any] = {key: vars(options)[key] for key in ("rank", "spare", "until")}
-    question: dict[str, Any] = arguments.observation(options, network) | {
-        "do": arguments.do(options) or None,
-        "seed": options.seed or 0,
-    }
-    print(symscm.report(network, options.output, **keys, **question))
+    question = arguments.observation(options, network) | _options(options, "rank", "spare", "until")
+    do = arguments.do(options) or None
+    print(symscm.report(network, options.output, do=do, seed=options.seed or 0, **question))

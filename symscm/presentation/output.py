@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # The options that name files which a command reads.
-_INPUTS = ("model", "observed", "data")
+_INPUTS = ("model", "observed", "data", "path", "fit_to")
 
 
 def check_destinations(options: Namespace) -> None:

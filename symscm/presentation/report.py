@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import io
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -80,41 +81,27 @@ def report(
         raise SymscmError(
             "An observation needs a question. Give an intervention, or a species to rank by."
         )
-    asked = []
+    parts: list[Part] = []
     if do is not None:
-        asked.append(
-            _part(
-                "Counterfactual",
-                lambda part: _counterfactual(
-                    part, counterfactual(network, observed, do, seed=seed, **options)
-                ),
-                True,
-            )
-        )
+        with _part(parts, "Counterfactual", asked_for=True) as part:
+            _counterfactual(part, counterfactual(network, observed, do, seed=seed, **options))
     if rank is not None:
-        asked.append(
-            _part(
-                f"Ways to lower {rank}",
-                lambda part: part.tables.update(
-                    {
-                        "": _html(
-                            effects.rank(
-                                network, rank, None, observed, spare=spare, seed=seed, **options
-                            )
-                        )
-                    }
-                ),
-                True,
-            )
-        )
-    parts = [
-        _part("Reactions", lambda part: _reactions(part, network)),
-        _part("Causal graph", lambda part: _graph(part, world)),
-        _part("Trajectories", lambda part: _trajectories(part, world, until, seed)),
-        *asked,
-        _part("Validation", lambda part: _validation(part, network, do, seed)),
-        _part("Derivation", lambda part: _derivation(part, network)),
-    ]
+        with _part(parts, f"Ways to lower {rank}", asked_for=True) as part:
+            ranking = effects.rank(network, rank, None, observed, spare=spare, seed=seed, **options)
+            part.tables[""] = _html(ranking)
+    # Those came first so that a bad question is refused at once, but they are shown in the middle.
+    opening: list[Part] = []
+    with _part(opening, "Reactions") as part:
+        _reactions(part, network)
+    with _part(opening, "Causal graph") as part:
+        _graph(part, world)
+    with _part(opening, "Trajectories") as part:
+        _trajectories(part, world, until, seed)
+    with _part(parts, "Validation") as part:
+        _validation(part, network, do, seed)
+    with _part(parts, "Derivation") as part:
+        _derivation(part, network)
+    parts = opening + parts
     with waiting("Setting the formulas"):
         page = render(
             "report.html.j2", network=network, parts=parts, rows=latex_rows, mathml=_mathml
@@ -123,21 +110,20 @@ def report(
     return target
 
 
-def _part(title: str, fill: Callable[[Part], None], asked_for: bool = False) -> Part:
+@contextlib.contextmanager
+def _part(parts: list[Part], title: str, asked_for: bool = False) -> Iterator[Part]:
     """A refusal becomes the part's text, unless the user asked for that part and must hear of it."""
-    part = Part(title)
+    parts.append(part := Part(title))
     with warnings.catch_warnings(record=True) as caught, waiting(title):
         warnings.simplefilter("always", SymscmWarning)
         try:
-            fill(part)
+            yield part
         except SymscmError as refusal:
             if asked_for:
                 raise
             part.notes.append(f"This part does not apply. {refusal}")
-    part.notes += dict.fromkeys(
-        str(note.message) for note in caught if note.category is SymscmWarning
-    )
-    return part
+    notes = (str(note.message) for note in caught if note.category is SymscmWarning)
+    part.notes += dict.fromkeys(notes)
 
 
 def _mathml(latex: str) -> Markup:
@@ -219,10 +205,8 @@ def _natural_span(world: World) -> float:
 def _counterfactual(part: Part, answer: Any) -> None:
     part.notes += answer.notes
     part.figure = _picture(answer.plot())
-    several = len(answer.methods) > 1
-    part.tables["The average over the cells" if several else "Means and 90% intervals"] = _html(
-        answer.average()
-    )
+    title = "The average over the cells" if len(answer.methods) > 1 else "Means and 90% intervals"
+    part.tables[title] = _html(answer.average())
 
 
 def _validation(part: Part, network: Network, do: Do | None, seed: Any) -> None:

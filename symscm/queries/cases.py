@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from symscm.queries.blame import Reading
 from symscm.queries.draws import alike_rows
 from symscm.queries.linear import Linear
-from symscm.queries.lna import Reading
 from symscm.queries.worlds import World, world_of
 from symscm.readers.tables import read_table
 from symscm.runtime.errors import SymscmError, warn
@@ -77,10 +77,13 @@ def alike_cells(
     }
     for cells in alike_rows(Observations(seen.cells, levels, {}).table(list(levels))):
         own = {name: x[cells[0]] for name, x in levels.items() if not np.isnan(x[cells[0]])}
-        factual = world_of(network, base.do | own).counted
-        other = world_of(network, merged(base.do | own, do)).counted
+        given = base.do | own
+        unset = conditions.keys() - given.keys()  # in these cells there is nothing to lift
+        own_do = {k: a for k, a in by_names(do).items() if a is not None or k not in unset}
+        factual = world_of(network, given).counted
+        other = world_of(network, merged(given, own_do)).counted
         if at_equilibrium and factual.settles and factual.other_states:
-            yield from _by_stable_state(cells, factual, other, seen[cells], by_names(do))
+            yield from _by_stable_state(cells, factual, other, seen[cells], own_do)
             continue
         settling = (world for world in (factual, other) if at_equilibrium and world.settles)
         for note in dict.fromkeys(note for world in settling for note in world.notes):

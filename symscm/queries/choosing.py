@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from symscm.queries import METHODS
 from symscm.queries.costs import BUDGET
 from symscm.queries.worlds import World
 from symscm.runtime.errors import SymscmError, unknown_name, warn
 from symscm.runtime.resources import MAX_EVENTS, waiting
 from symscm.runtime.steady import NegativeAmountError
 
-METHODS = ("auto", "quantile", "gaussian", "lna", "paths")
 CHOSEN = "it was asked for"
 TIMED = "the question is about a given time"
 Result = TypeVar("Result")

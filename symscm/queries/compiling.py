@@ -16,11 +16,12 @@ from symscm.codegen.scm import scm_source
 from symscm.codegen.simulator import simulator_source
 from symscm.derivation import Derivation, Survey, derive_laws
 from symscm.network import Network
-from symscm.queries.modules import module_key
+from symscm.queries.modules import check_network, module_key
 from symscm.queries.worlds import World, world_of
 from symscm.runtime.errors import SymscmError, warn
 from symscm.runtime.resources import waiting
-from symscm.runtime.steady import NegativeAmountError, growth_rates
+from symscm.runtime.roots import growth_rates
+from symscm.runtime.steady import NegativeAmountError
 from symscm.templating import render
 
 
@@ -87,7 +88,7 @@ def generate(network: Network, folder: str | os.PathLike[str] = "generated") -> 
 
     A network with no equilibrium gets its simulator alone, with a warning that says why.
     """
-    module_key(network, "")
+    check_network(network)
     with waiting("Writing the simulator"):
         sources = {"gillespie.py": simulator_source(network)}
     try:
@@ -105,9 +106,8 @@ def generate(network: Network, folder: str | os.PathLike[str] = "generated") -> 
     name = identifier(network.name)
     modules = sorted(file.removesuffix(".py") for file in sources if file.endswith(".py"))
     target = Path(folder).expanduser() / name
-    write_package(
-        target, sources | {"__init__.py": render("package.py.j2", name=name, modules=modules)}
-    )
+    sources["__init__.py"] = render("package.py.j2", name=name, modules=modules)
+    write_package(target, sources)
     return target
 
 

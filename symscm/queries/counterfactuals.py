@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -38,7 +39,7 @@ def counterfactual(
     given: Do | None = None,
     time: float | None = None,
     start: float = 0.0,
-    path: pd.DataFrame | None = None,
+    path: pd.DataFrame | str | os.PathLike[str] | None = None,
     runs: int | None = None,
     inference: str = "importance",
     executor: Any = None,

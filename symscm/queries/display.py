@@ -37,10 +37,11 @@ class Displayed:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return "\n".join(
+        texts = (
             part if isinstance(part, str) else part.to_string(float_format=NUMBER, na_rep="") + "\n"
             for part in self.parts()
-        ).rstrip()
+        )
+        return "\n".join(texts).rstrip()
 
     def _repr_html_(self) -> str:
         return "".join(

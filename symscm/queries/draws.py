@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from symscm.queries.worlds import World, reached
+from symscm.queries.reach import moved_names
+from symscm.queries.worlds import World
 from symscm.runtime.arrays import span
 from symscm.runtime.observations import Observations
 from symscm.runtime.resources import allocate
@@ -31,7 +31,7 @@ def named_draws(world: World, changing: np.ndarray) -> Draws:
 def alike_rows(table: np.ndarray) -> Iterator[np.ndarray]:
     """The numbers of the rows that are equal, group by group."""
     keys = np.where(np.isnan(table), -np.inf, table) if table.dtype == float else table
-    if (keys == keys[0]).all():
+    if (keys == keys[:1]).all():
         yield np.arange(len(keys))
     else:
         order = np.lexsort(keys.T)
@@ -61,17 +61,6 @@ def joined(
                     world[name] = home[name]
                 world[name][span(rows)] = values
     return worlds
-
-
-@functools.lru_cache(maxsize=64)
-def moved_names(factual: World, other: World, timed: bool) -> set[str]:
-    """The species and outputs that can differ between the two worlds."""
-    equations, species = factual.equations, reached(factual, other, timed)
-    before, after = factual.setting.values, other.setting.values
-    sources = species | {name for name in equations.values if before[name] != after[name]}
-    return species | {
-        name for name, law in equations.outputs.items() if sources & {*equations.reads(law)}
-    }
 
 
 def make_consistent(

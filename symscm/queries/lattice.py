@@ -13,17 +13,9 @@ class Lattice:
     def __init__(self, kinetics: Kinetics, typical: np.ndarray, whole: bool) -> None:
         self.start, self.typical, self.whole = kinetics.start, typical, whole
         self.held = np.flatnonzero(kinetics.free == 0)
-        change = kinetics.parts.drift.matrix.tocsr()
-        groups = kinetics.parts.pool_of
-        self.pools = []
-        for group in np.unique(groups[kinetics.free > 0]):
-            members = np.flatnonzero((groups == group) & (kinetics.free > 0))
-            members = members[np.argsort(typical[members], kind="stable")]
-            rows = change[members]
-            moves = rows[:, np.unique(rows.indices)].toarray().T
-            if (groups[kinetics.pushed] == group).any():
-                moves = np.diff(np.eye(len(members)), axis=0)
-            self.pools.append((members, _integer_basis(moves) if whole else []))
+        every = np.ones(len(kinetics.parts.reactions), dtype=bool)
+        pools = kinetics.moves(every, np.argsort(typical, kind="stable"))
+        self.pools = [(members, _integer_basis(moves) if whole else []) for members, moves in pools]
 
     def nearest(self, draws: np.ndarray, dither: np.random.Generator | None = None) -> np.ndarray:
         """Draws as (species, cell, draw), rounded in place. ``dither`` rounds at random, without bias."""
@@ -53,9 +45,9 @@ class Lattice:
         states.T[...] = self.start[members]
         for pivot, move in basis:
             steps = (wanted[pivot] - states[pivot]) / move[pivot]
-            steps = np.rint(
-                steps if dither is None else steps + 0.999 * (dither.random(steps.shape) - 0.5)
-            )
+            if dither:
+                steps += 0.999 * (dither.random(steps.shape) - 0.5)
+            steps = np.rint(steps)
             for at in np.flatnonzero(move):
                 states[at] += move[at] * steps
         return states

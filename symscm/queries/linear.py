@@ -10,7 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from symscm.runtime.kinetics import Kinetics, lyapunov
-from symscm.runtime.steady import Steady, growth_rates, newton, settle
+from symscm.runtime.roots import growth_rates, newton
+from symscm.runtime.steady import Steady, settle
 
 PROBE = 0.1  # of a standard deviation, which keeps a probe of curvature among positive amounts
 
@@ -76,9 +77,8 @@ class Linear:
                 if state not in opposite.pushed:  # an instant exit has no counterpart
                     shared = shared * (kinetics.pushed_steps[row] >= 0)
         noise = mine.effect(self.flow.route, mine.parts.diffusion(shared))
-        return theirs.effect(other.flow.route, noise.T).T[
-            np.ix_(self.independent, other.independent)
-        ]
+        noise = theirs.effect(other.flow.route, noise.T).T
+        return noise[np.ix_(self.independent, other.independent)]
 
     def with_factors(self, factors: np.ndarray) -> Linear:
         """The same world, with each reaction's rate multiplied."""
@@ -125,9 +125,8 @@ class Joint:
         self.centres = np.array(
             [w.amounts if plain else shifted(w.amounts, w.mean_shift) for w in worlds]
         )
-        self.covariance = lyapunov(
-            drift, np.block([[a.noise_shared_with(b) for b in worlds] for a in worlds])
-        )
+        noise = np.block([[one.noise_shared_with(other) for other in worlds] for one in worlds])
+        self.covariance = lyapunov(drift, noise)
 
     def sensitivity(self, groups: np.ndarray) -> np.ndarray:
         pushes = [world.drift @ world.sensitivity(groups) for world in self.worlds]

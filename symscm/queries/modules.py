@@ -10,9 +10,13 @@ from symscm.runtime.equations import Equations
 from symscm.runtime.errors import SymscmError
 
 
-def module_key(network: Network, kind: str) -> str:
+def check_network(network: object) -> None:
     if not isinstance(network, Network):
         raise SymscmError(f"{network!r} is not a Network. Read it with symscm.load first.")
+
+
+def module_key(network: Network, kind: str) -> str:
+    check_network(network)
     return f"{network.fingerprint[:24]}_{kind}"
 
 

@@ -29,15 +29,13 @@ def spread_over(executor: Any, simulator: ModuleType) -> Callable | None:
             f"executor is {executor!r}. Give a Dask client or a concurrent.futures executor."
         )
     # The source travels with the work, so workers need no shared disk.
-    code = (
-        simulator.__name__.removeprefix("symscm_"),
-        Path(str(simulator.__file__)).read_text("utf-8"),
-    )
+    key = simulator.__name__.removeprefix("symscm_")
+    source = Path(str(simulator.__file__)).read_text("utf-8")
 
     def spread(work: Callable, chunks: Iterable[Any]) -> Iterator[Any]:
         def submit(chunk: Any) -> tuple[Any, concurrent.futures.Future | None]:
             with contextlib.suppress(concurrent.futures.BrokenExecutor):
-                return chunk, executor.submit(run_remotely, *code, work.__name__, vars(chunk))
+                return chunk, executor.submit(run_remotely, key, source, work.__name__, vars(chunk))
             return chunk, None
 
         queue = list(chunks)
@@ -53,7 +51,8 @@ def spread_over(executor: Any, simulator: ModuleType) -> Callable | None:
                 progress.show(done / len(queue))
         finally:
             for _, future in running:
-                _ = future and future.cancel()
+                if future:
+                    future.cancel()
             progress.close()
 
     return spread

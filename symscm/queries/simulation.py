@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from symscm.network import Network
 from symscm.network.algebra import fresh_name
 from symscm.queries.modules import simulator_of
 from symscm.queries.remote import spread_over
+from symscm.readers.event_lists import read_events
 from symscm.runtime.equations import CLOCK, Equations
 from symscm.runtime.errors import SymscmError, check_count, unknown_name
 from symscm.runtime.interventions import Do, by_names, form_of, value_of, with_value
@@ -85,7 +87,7 @@ def twins(
     *,
     given: Do | None = None,
     start: float = 0.0,
-    path: pd.DataFrame | None = None,
+    path: pd.DataFrame | str | os.PathLike[str] | None = None,
     species: Sequence[str] | None = None,
     threads: int | None = None,
     executor: Any = None,
@@ -104,14 +106,11 @@ def twins(
             times, runs, seed, do, given, threads, species=names, start=start, spread=spread
         )
     else:
-        if not {"time", "reaction"} <= set(getattr(path, "columns", ())):
-            raise SymscmError(
-                "path must be a DataFrame with the columns time and reaction, as events gives it."
-            )
+        firings = read_events(path)
         position = {reaction.name: at for at, reaction in enumerate(equations.reactions)}
-        for name in set(path["reaction"]) - position.keys():
+        for name in set(firings["reaction"]) - position.keys():
             raise unknown_name(name, "reaction", position)
-        listed = simulator.EventPath(path["time"], [position[name] for name in path["reaction"]])
+        listed = simulator.EventPath(firings["time"], firings["reaction"].map(position))
         pair = simulator.replay(listed, times, runs, seed, do, given, species=names, start=start)
     worlds = [named_paths(equations, paths, names, _grid(times), species) for paths in pair]
     variables = {name: np.stack([world[name] for world in worlds]) for name in worlds[0]}

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from symscm.runtime.kinetics import Kinetics
-from symscm.runtime.steady import Steady, growth_rates, newton
+from symscm.runtime.roots import growth_rates, newton
+from symscm.runtime.steady import Steady
 
 MOST_SEARCHED_SPECIES = 200
 STARTS = 32
@@ -42,17 +43,14 @@ def _scattered(steady: Steady, independent: np.ndarray, link: np.ndarray) -> np.
         direction = link[:, at]
         room = states / abs(direction)
         down = room[:, direction > 0].min(-1)
-        scale = np.where(
-            random.random(STARTS) < 0.5, steady.peaks[independent[at]], steady.peaks.max()
-        )
-        span = (
-            down + room[:, direction < 0].min(-1)
-            if (direction < 0).any()
-            else scale * 10 ** random.uniform(-2, 3, STARTS)
-        )
-        states += np.outer(
-            span * random.beta(0.3, 0.3, STARTS).clip(1e-3, 1 - 1e-3) - down, direction
-        )
+        own_scale = random.random(STARTS) < 0.5
+        scale = np.where(own_scale, steady.peaks[independent[at]], steady.peaks.max())
+        if (direction < 0).any():
+            span = down + room[:, direction < 0].min(-1)
+        else:
+            span = scale * 10 ** random.uniform(-2, 3, STARTS)
+        share = random.beta(0.3, 0.3, STARTS).clip(1e-3, 1 - 1e-3)
+        states += np.outer(span * share - down, direction)
     return states
 
 
@@ -64,17 +62,13 @@ def _relaxed(
     steady: Steady,
 ) -> np.ndarray:
     """Implicit Euler steps that grow while they stay positive: a cheap, batched stand-in for the ODE."""
-    step = 1 / np.nan_to_num(
-        abs(kinetics.flow(states).jacobian).max((-2, -1)) + steady.relaxation, nan=1
-    )
+    pace = abs(kinetics.flow(states).jacobian).max((-2, -1)) + steady.relaxation
+    step = 1 / np.nan_to_num(pace, nan=1)
     for _ in range(120):
         flow = kinetics.flow(states)
-        matrix = (
-            np.eye(len(independent)) / step[:, None, None] - flow.jacobian[:, independent] @ link
-        )
-        usable = (
-            np.linalg.slogdet(matrix)[0] > 0
-        )  # otherwise the step would run against an unstable mode
+        drift = flow.jacobian[:, independent] @ link
+        matrix = np.eye(len(independent)) / step[:, None, None] - drift
+        usable = np.linalg.slogdet(matrix)[0] > 0  # or the step would run against an unstable mode
         matrix[~usable] = np.eye(len(independent))
         moves = np.linalg.solve(matrix, flow.drift[:, independent, None])[..., 0] @ link.T
         taken = usable & (states + moves >= -1e-12 * steady.peaks).all(-1)

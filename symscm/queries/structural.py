@@ -11,7 +11,8 @@ import numpy as np
 
 from symscm.queries.cases import restarted_at
 from symscm.queries.compiling import laws_of, scm_of
-from symscm.queries.draws import Draws, compact, joined, moved_names
+from symscm.queries.draws import Draws, compact, joined
+from symscm.queries.reach import moved_names
 from symscm.queries.worlds import World
 from symscm.runtime.arrays import plain, span
 from symscm.runtime.errors import SymscmError, warn
@@ -37,9 +38,8 @@ def scm_for(world: World) -> tuple[ModuleType, dict[str, Any]]:
     do = world.do
     if world.settles and world.other_states:
         # With its parents held still from the start, a pool could settle in another state.
-        do = restarted_at(world, world.steady.amounts) | {
-            k: a for k, a in do.items() if form_of(a) != "Initial"
-        }
+        lasting = {name: action for name, action in do.items() if form_of(action) != "Initial"}
+        do = restarted_at(world, world.steady.amounts) | lasting
         if any(block.mechanism.family == "birth-death" for block in laws_of(network).blocks):
             warn(
                 "A birth-death law is the long-run one: it mixes stable states "

@@ -18,11 +18,12 @@ from symscm.queries.costs import BUDGET, cost_of_run
 from symscm.queries.counterfactuals import counterfactual
 from symscm.queries.display import Displayed, described
 from symscm.queries.paths import Schedule, twin_snapshots
+from symscm.queries.reach import reached
 from symscm.queries.results import Counterfactual
 from symscm.queries.sampling import sample
 from symscm.queries.scoring import coverage, crps
 from symscm.queries.simulation import simulate
-from symscm.queries.worlds import World, reached, world_of
+from symscm.queries.worlds import World, world_of
 from symscm.runtime.errors import SymscmError, check_count, random_generator
 from symscm.runtime.interventions import Do, Scale
 

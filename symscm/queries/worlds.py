@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,19 +14,12 @@ import numpy as np
 from symscm.network import Network
 from symscm.queries.lattice import Lattice
 from symscm.queries.linear import Linear, matrix_root
-from symscm.queries.modules import equations_of
+from symscm.queries.modules import check_network, equations_of
 from symscm.queries.stable_states import MOST_SEARCHED_SPECIES, other_stable_states
+from symscm.runtime.counting import in_counts
 from symscm.runtime.equations import Equations
 from symscm.runtime.errors import NoEquilibriumError, SymscmError, listing
-from symscm.runtime.interventions import (
-    Do,
-    Setting,
-    by_names,
-    in_counts,
-    resolve,
-    value_of,
-    with_value,
-)
+from symscm.runtime.interventions import Do, Setting, by_names, resolve, value_of, with_value
 from symscm.runtime.kinetics import Kinetics
 from symscm.runtime.resources import waiting
 from symscm.runtime.settling import named_amounts, targets_solved, whole_kinetics
@@ -60,14 +52,10 @@ class World:
             in_counts(self.equations, self.setting)
         except SymscmError as error:
             return str(error)
-        fractional = [
-            r.name for r in self.equations.reactions if any(n % 1 for n in r.change.values())
-        ]
-        return (
-            f"Reaction {fractional[0]} changes an amount by a fraction of a molecule."
-            if fractional
-            else ""
-        )
+        for reaction in self.equations.reactions:
+            if any(step % 1 for step in reaction.change.values()):
+                return f"Reaction {reaction.name} changes an amount by a fraction of a molecule."
+        return ""
 
     @cached_property
     def counted(self) -> World:
@@ -105,9 +93,8 @@ class World:
     @cached_property
     def lattice(self) -> Lattice:
         kinetics = Kinetics(self.equations, self.setting)
-        return Lattice(
-            kinetics, self.steady.amounts if self.settles else kinetics.start, not self.uncountable
-        )
+        typical = self.steady.amounts if self.settles else kinetics.start
+        return Lattice(kinetics, typical, not self.uncountable)
 
     @cached_property
     def settles(self) -> bool:
@@ -125,9 +112,8 @@ class World:
 
     @property
     def _too_large_to_search(self) -> bool:
-        return len(self.kinetics.species) > MOST_SEARCHED_SPECIES and not _has_one_state(
-            self.network
-        )
+        large = len(self.kinetics.species) > MOST_SEARCHED_SPECIES
+        return large and not _has_one_state(self.network)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
@@ -186,10 +172,8 @@ class World:
         steady = self.steady
         if steady.relaxation == 0:
             return 10 * steady.settling_time
-        return (
-            steady.settling_time
-            + (5 + math.log1p(1e-3 * steady.peaks.max(initial=0))) / steady.relaxation
-        )
+        lifetimes = 5 + math.log1p(1e-3 * steady.peaks.max(initial=0))
+        return steady.settling_time + lifetimes / steady.relaxation
 
     def events_until(self, time: float) -> float:
         """About how many events one run takes."""
@@ -209,7 +193,7 @@ def world_of(network: Network, do: Do | None = None) -> World:
         if not math.isfinite(number):
             raise SymscmError(f"do makes {name} {value!r}. It must be one finite number.")
         actions.append((name, with_value(action, number)))
-    equations_of(network)  # refuses what is no Network, before it is hashed
+    check_network(network)
     return _world(network, tuple(actions))
 
 
@@ -232,32 +216,3 @@ def _has_one_state(network: Network) -> bool:
     ]
     linear = all(pool.transitions is not None for pool in network.pools)
     return linear and networkx.is_directed_acyclic_graph(networkx.DiGraph(edges))
-
-
-def reached(factual: World, other: World, later: bool = False) -> set[str]:
-    """The species that can differ between two worlds which share every random clock.
-
-    An intervention that begins ``later`` can matter even where it restates the initial state.
-    """
-    equations, first, second = factual.equations, factual.setting, other.setting
-    found = {name for name in equations.values if first.values[name] != second.values[name]}
-    found |= (first.held ^ second.held) | (first.pushed ^ second.pushed)
-    found |= {name for name, action in other.do.items() if later and factual.do.get(name) != action}
-    pinned = (first.held & second.held) - found
-    onward: dict[str, set[str]] = defaultdict(set)
-    for reaction in equations.reactions:
-        for name in (*equations.reads(reaction.rate), *reaction.needs):
-            onward[name].update(reaction.change)
-    for event in equations.events:
-        for law in (event.trigger, *event.assignments.values()):
-            for name in equations.reads(law):
-                onward[name].update(event.assignments)
-    for pool in equations.pools:  # a held state passes molecules on
-        for name in pool if not (first.pushed | second.pushed).isdisjoint(pool) else ():
-            onward[name].update(pool)
-    pending = list(found)
-    while pending:
-        new = onward[pending.pop()] - found - (pinned - first.pushed)
-        found |= new
-        pending += new
-    return (found - pinned) & set(equations.species)

@@ -56,9 +56,8 @@ _REWRITES: dict[type, Callable] = {
 for _rare, _usual in {"sec": "cos", "csc": "sin", "cot": "tan"}.items():
     for _h in ("", "h"):
         _REWRITES[getattr(sympy, _rare + _h)] = _reciprocal_of(getattr(sympy, _usual + _h))
-        _REWRITES[getattr(sympy, f"a{_rare}{_h}")] = _of_reciprocal(
-            getattr(sympy, f"a{_usual}{_h}")
-        )
+        _inverse = getattr(sympy, f"a{_usual}{_h}")
+        _REWRITES[getattr(sympy, f"a{_rare}{_h}")] = _of_reciprocal(_inverse)
 
 
 class MathReader:

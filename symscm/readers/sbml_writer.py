@@ -3,43 +3,30 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 import libsbml
 import sympy
 
-from symscm.network import TIME, Network
+from symscm.network import TIME, Event, Network, Reaction
 from symscm.network.algebra import FUNCTIONS, ONE, fresh_name
 from symscm.runtime.errors import SymscmError
 from symscm.storage import write_whole
 
-_SPELLINGS = {"log": "LN", "absolute": "ABS", "ceil": "CEILING", "minimum": "MIN", "maximum": "MAX"}
-_NODES = {
-    sympy.Add: libsbml.AST_PLUS,
-    sympy.Mul: libsbml.AST_TIMES,
-    sympy.Pow: libsbml.AST_FUNCTION_POWER,
-    sympy.Piecewise: libsbml.AST_FUNCTION_PIECEWISE,
+_SPELLINGS = {"log": "ln", "absolute": "abs", "ceil": "ceiling", "minimum": "min", "maximum": "max"}
+_RELATIONS = {"Lt": "lt", "Le": "leq", "Gt": "gt", "Ge": "geq", "Eq": "eq", "Ne": "neq"}
+_KINDS = {
+    sympy.Add: "plus",
+    sympy.Mul: "times",
+    sympy.Pow: "function_power",
+    sympy.Piecewise: "function_piecewise",
+    **{getattr(sympy, name): f"logical_{name}" for name in ("And", "Or", "Xor", "Not")},
+    **{getattr(sympy, name): f"relational_{kind}" for name, kind in _RELATIONS.items()},
     **{
-        getattr(sympy, name): getattr(libsbml, f"AST_LOGICAL_{name.upper()}")
-        for name in ("And", "Or", "Xor", "Not")
-    },
-    **{
-        relation: getattr(libsbml, f"AST_RELATIONAL_{name}")
-        for relation, name in zip(
-            (sympy.Lt, sympy.Le, sympy.Gt, sympy.Ge, sympy.Eq, sympy.Ne),
-            ("LT", "LEQ", "GT", "GEQ", "EQ", "NEQ"),
-            strict=True,
-        )
-    },
-    **{
-        function: getattr(
-            libsbml,
-            "AST_FUNCTION_"
-            + _SPELLINGS.get(name, ("arc" + name[1:] if name[0] == "a" else name).upper()),
-        )
+        function: "function_" + _SPELLINGS.get(name, re.sub("^a", "arc", name))
         for function, name in FUNCTIONS.items()
-        if name != "sign"
     },
 }
 
@@ -58,11 +45,11 @@ def _tree(formula: sympy.Basic) -> libsbml.ASTNode:
     elif not formula.args:
         node.setValue(float(formula))
     else:
-        node.setType(_NODES[formula.func])
-        pieces = isinstance(formula, sympy.Piecewise)
-        for argument in (
-            [part for piece in formula.args for part in piece.args] if pieces else formula.args
-        ):
+        node.setType(getattr(libsbml, f"AST_{_KINDS[formula.func].upper()}"))
+        arguments = formula.args
+        if isinstance(formula, sympy.Piecewise):
+            arguments = [part for piece in arguments for part in piece.args]
+        for argument in arguments:
             node.addChild(_tree(argument))
     return node
 
@@ -131,6 +118,17 @@ class _Writer:
             Scale=0,
             Multiplier=network.molecules_per_unit,
         )
+        self._values()
+        for symbol, formula in network.outputs.items():
+            _set(model.createParameter(), Id=symbol.name, Constant=False)
+            _set(model.createAssignmentRule(), Variable=symbol.name, Math=self.math(formula))
+        for reaction in network.reactions:
+            self._reaction(reaction)
+        for event in network.events:
+            self._event(event)
+
+    def _values(self) -> None:
+        network, model = self.network, self.model
         cell = self.identifier("default_compartment")
         _set(model.createCompartment(), Id=cell, Size=1, Constant=True, SpatialDimensions=3)
         set_by_events = {symbol for event in network.events for symbol in event.assignments}
@@ -157,40 +155,24 @@ class _Writer:
                     Symbol=symbol.name,
                     Math=self.math(formula, is_species),
                 )
-        for symbol, formula in network.outputs.items():
-            _set(model.createParameter(), Id=symbol.name, Constant=False)
-            _set(model.createAssignmentRule(), Variable=symbol.name, Math=self.math(formula))
-        for reaction in network.reactions:
-            element = _set(
-                model.createReaction(),
-                Id=self.identifier(reaction.name),
-                Reversible=reaction.reversible,
-            )
-            for side, create in (
-                (reaction.reactants, element.createReactant),
-                (reaction.products, element.createProduct),
-            ):
-                for species, count in side.items():
-                    _set(create(), Species=species.name, Stoichiometry=float(count), Constant=True)
-            read = reaction.rate.free_symbols - {*reaction.reactants, *reaction.products}
-            for name in sorted(species.name for species in read if species in network.species):
-                _set(element.createModifier(), Species=name)
-            _set(element.createKineticLaw(), Math=self.math(reaction.rate, True))
-        for event in network.events:
-            element = _set(
-                model.createEvent(),
-                Id=self.identifier(event.name),
-                UseValuesFromTriggerTime=event.values_from_trigger,
-            )
-            _set(
-                element.createTrigger(),
-                Math=self.math(event.trigger),
-                InitialValue=not event.fires_at_start,
-                Persistent=event.persistent,
-            )
-            for symbol, formula in event.assignments.items():
-                _set(
-                    element.createEventAssignment(),
-                    Variable=symbol.name,
-                    Math=self.math(formula, symbol in network.species),
-                )
+
+    def _reaction(self, reaction: Reaction) -> None:
+        element = self.model.createReaction()
+        _set(element, Id=self.identifier(reaction.name), Reversible=reaction.reversible)
+        creators = element.createReactant, element.createProduct
+        for side, create in zip((reaction.reactants, reaction.products), creators, strict=True):
+            for species, count in side.items():
+                _set(create(), Species=species.name, Stoichiometry=float(count), Constant=True)
+        read = reaction.rate.free_symbols - {*reaction.reactants, *reaction.products}
+        for name in sorted(species.name for species in read if species in self.network.species):
+            _set(element.createModifier(), Species=name)
+        _set(element.createKineticLaw(), Math=self.math(reaction.rate, True))
+
+    def _event(self, event: Event) -> None:
+        element = _set(self.model.createEvent(), Id=self.identifier(event.name))
+        _set(element, UseValuesFromTriggerTime=event.values_from_trigger)
+        trigger = _set(element.createTrigger(), Math=self.math(event.trigger))
+        _set(trigger, InitialValue=not event.fires_at_start, Persistent=event.persistent)
+        for symbol, formula in event.assignments.items():
+            value = self.math(formula, symbol in self.network.species)
+            _set(element.createEventAssignment(), Variable=symbol.name, Math=value)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import difflib
 import io
-import math
 import os
 import re
 import zipfile
@@ -15,14 +14,12 @@ from typing import Any
 
 import pandas as pd
 
+from symscm.readers.numerals import MISSING, as_numbers
 from symscm.runtime.errors import SymscmError, listing, unknown_name, warn
 
 MAX_TABLE_BYTES = 500_000_000
 HEADER_WITHIN = 50  # rows
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014"}
 _SUMMARY_ROW = re.compile(r"(grand |sub)?(total|sum|mean|average|median|sd)s?:?", re.IGNORECASE)
-_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
-_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark} ']\d{{3}})+") for mark in ".,"}
 Rows = list[list[Any]]
 
 
@@ -67,9 +64,8 @@ class Headers:
             if name not in found and name[:3] != "do_"
         }
         for header in others:
-            if self._loose(header).startswith("do_") or difflib.get_close_matches(
-                self._loose(header), unused, cutoff=0.8
-            ):
+            loose = self._loose(header)
+            if loose.startswith("do_") or difflib.get_close_matches(loose, unused, cutoff=0.8):
                 raise unknown_name(header, "species, output or do_ column", self.names)
         if not found:
             raise SymscmError(
@@ -91,18 +87,15 @@ def read_table(source: str | os.PathLike[str] | pd.DataFrame, names: Iterable[st
         if all(map(pd.api.types.is_numeric_dtype, chosen.dtypes)):
             return chosen.astype(float)
         rows = chosen.astype(object).where(chosen.notna(), "").to_numpy().tolist()
-        return _numbers(list(zip(chosen.index, rows, strict=True)), list(columns), ".").set_axis(
-            chosen.index
-        )
+        records = list(zip(chosen.index, rows, strict=True))
+        return as_numbers(records, list(columns), ".").set_axis(chosen.index)
     path = Path(source).expanduser()
     try:
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise SymscmError(
                 f"The limit is {MAX_TABLE_BYTES // 10**6} MB. Pass a DataFrame instead."
             )
-        rows, usual_mark = (
-            _sheet(path, headers) if path.suffix.lower() == ".xlsx" else _delimited(path, headers)
-        )
+        rows, usual_mark = (_sheet if path.suffix.lower() == ".xlsx" else _delimited)(path, headers)
         return _from_rows(rows, headers, usual_mark)
     except OSError as error:
         raise SymscmError(f"Cannot read {path}: {error.strerror}.") from None
@@ -144,16 +137,12 @@ def _delimited(path: Path, headers: Headers) -> tuple[Rows, str]:
     if "\0" in text:
         raise SymscmError("This is not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx.")
     head = text.splitlines()[:HEADER_WITHIN]
-    delimiter = max(
-        ";\t|,",
-        key=lambda mark: (
-            _best_score(list(csv.reader(head, delimiter=mark, skipinitialspace=True)), headers),
-            mark == ",",
-        ),
-    )
-    return list(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)) or [
-        []
-    ], "" if delimiter == ";" else "."
+
+    def rows(lines: Iterable[str], delimiter: str) -> Rows:
+        return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True)) or [[]]
+
+    delimiter = max(",;\t|", key=lambda mark: _best_score(rows(head, mark), headers))
+    return rows(io.StringIO(text), delimiter), "" if delimiter == ";" else "."
 
 
 def _from_rows(rows: Rows, headers: Headers, usual_mark: str) -> pd.DataFrame:
@@ -174,60 +163,8 @@ def _from_rows(rows: Rows, headers: Headers, usual_mark: str) -> pd.DataFrame:
             raise SymscmError(
                 f"Row {number} looks like a summary of the cells above it. Remove it."
             )
-        if any(str(row[at]).strip().lower() not in _MISSING for at in columns.values()):
+        if any(str(row[at]).strip().lower() not in MISSING for at in columns.values()):
             records.append((number, [row[at] for at in columns.values()]))
     if not records:
         raise SymscmError("There are no rows below the header. Add a row for each cell.")
-    return _numbers(records, list(columns), usual_mark)
-
-
-def _read(text: str, mark: str) -> float | None:
-    """A number written with this decimal mark, and perhaps with the other between its thousands."""
-    other = "," if mark == "." else "."
-    whole, point, fraction = text.partition(mark)
-    if _GROUPED[other].fullmatch(whole):
-        whole = re.sub(r"[., ']", "", whole)
-    plain = whole + "." * len(point) + fraction
-    return float(plain) if other not in whole + fraction and _PLAIN.fullmatch(plain) else None
-
-
-def _numbers(
-    records: list[tuple[Any, list[Any]]], names: list[str], usual_mark: str
-) -> pd.DataFrame:
-    """One decimal mark holds for the table: the one that some number leaves no doubt about."""
-    readings: dict[Any, tuple[float | None, float | None]] = {}
-    for cell in {cell for _, row in records for cell in row}:
-        text = " ".join(
-            str(cell).replace("\u2212", "-").replace("\u2019", "'").split()
-        ).removeprefix("'")
-        if isinstance(cell, int | float) or text.lower() in _MISSING:
-            readings[cell] = (float(cell if isinstance(cell, int | float) else math.nan),) * 2
-        else:
-            readings[cell] = _read(text, "."), _read(text, ",")
-    proofs = [
-        sum(pair[at] is not None and pair[1 - at] is None for pair in readings.values())
-        for at in (0, 1)
-    ]
-    choice = int(proofs[1] > proofs[0])
-    values = {}
-    for cell, pair in readings.items():
-        ambiguous = (
-            not any(proofs) and None not in pair and pair[0] is not pair[1] and pair[0] != pair[1]
-        )
-        if pair[choice] is not None and not (ambiguous and (not usual_mark or "," in str(cell))):
-            values[cell] = pair[choice]
-    for number, row in records if len(values) < len(readings) else ():
-        for name, cell in zip(names, row, strict=True):
-            if cell not in values:
-                cause = (
-                    "is no number"
-                    if readings[cell] == (None, None)
-                    else "leaves in doubt which mark is the decimal one"
-                )
-                raise SymscmError(
-                    f"Row {number}, column {name}: {cell!r} {cause}. Write plain numbers with one "
-                    "decimal mark, and leave a missing value empty."
-                )
-    return pd.DataFrame(
-        [[values[cell] for cell in row] for _, row in records], columns=names, dtype=float
-    )
+    return as_numbers(records, list(columns), usual_mark)

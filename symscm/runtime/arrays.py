@@ -56,9 +56,8 @@ def elementwise(name: str) -> Callable[..., Array]:
         if name == "factorial":
             from scipy import special
 
-            return (
-                special.gamma(arguments[0] + 1) if xp is np else (arguments[0] + 1).lgamma().exp()
-            )
+            following = arguments[0] + 1
+            return special.gamma(following) if xp is np else following.lgamma().exp()
         return getattr(xp, name)(*arguments)[()]
 
     return function

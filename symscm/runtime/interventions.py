@@ -1,15 +1,15 @@
 """What each form of ``do`` means. Every query and both generated modules share this."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from symscm.runtime.arrays import Array, floats, floor, maximum, minimum, plain, where
+from symscm.runtime.arrays import Array, floats, floor, maximum, plain, where
 from symscm.runtime.equations import CLOCK, Equations
-from symscm.runtime.errors import NoEquilibriumError, SymscmError, listing, unknown_name
+from symscm.runtime.errors import SymscmError, listing, unknown_name
 
 Do = Mapping[Any, Any]
 
@@ -100,7 +100,7 @@ def resolve(
     for name, action in actions.items():
         form = form_of(action)
         _check_name(equations, name, form, name in species)
-        value = _number(name, value_of(action))
+        value = finite_number(name, value_of(action))
         if name in species and (plain(value) < 0).any():
             raise SymscmError(f"do sets {name} to a negative amount. Give 0 or more.")
         if form == "Scale":
@@ -116,7 +116,7 @@ def resolve(
         elif state is not None and name in state:
             values[name] = floats(state[name])
         elif callable(default):
-            values[name] = _number(name, equations.apply(default, values))
+            values[name] = finite_number(name, equations.apply(default, values))
         else:
             values[name] = np.float64(default)
         if name in factors:
@@ -128,9 +128,7 @@ def resolve(
     setting = _hold(equations, values | supplied, held, set(supplied))
     # An input that `do` sets is held against events too.
     eventful = {name for event in equations.events for name in event.assignments}
-    pinned = {
-        name for name in eventful & inputs & given.keys() if form_of(actions[name]) != "Initial"
-    }
+    pinned = {k for k in eventful & inputs & given.keys() if form_of(actions[k]) != "Initial"}
     return replace(setting, held=setting.held | pinned)
 
 
@@ -152,7 +150,7 @@ def _check_name(equations: Equations, name: str, form: str, is_species: bool) ->
         raise SymscmError(f"{form} applies to species, and {name} is a parameter. Give a number.")
 
 
-def _number(name: str, value: Any) -> Array:
+def finite_number(name: str, value: Any) -> Array:
     try:
         number = floats(math.nan if isinstance(value, str) else value)
     except (TypeError, ValueError):
@@ -205,108 +203,3 @@ def _share(amount: Array, names: Sequence[str], values: Mapping[str, Array]) -> 
         share = amount * floats(values[name] / where(present > 0, present, 1), amount)
         shares[name] = where(amount == floor(amount), floor(share), share)
     return shares | {name: amount - sum(shares.values()) for name in names[-1:]}
-
-
-def in_counts(equations: Equations, setting: Setting) -> Setting:
-    """The setting in whole molecules.
-
-    Amounts that were converted from a unit are rounded, if no conserved total is under 10. Only a
-    state of a first-order pool may round to 0: any other species might be a seed.
-    """
-    counts = {}
-    sizes: dict[str, Array] = {}
-    for total in equations.totals if equations.molecules_per_unit != 1 else ():
-        size = sum(abs(weight) * setting.values[name] for name, weight in total.items())
-        sizes |= {name: minimum(size, sizes.get(name, size)) for name in total}
-    first_order = {name for pool in equations.pools for name in pool}
-    for name in equations.changing:
-        amount = setting.values[name]
-        if name in setting.held and name not in setting.pushed:
-            continue
-        counts[name] = floor(amount + 0.5)
-        wrong = abs(counts[name] - amount) > 1e-9 * amount
-        if equations.molecules_per_unit != 1:
-            wrong = wrong & (
-                (sizes.get(name, math.inf) < 10) | (counts[name] == 0) & (name not in first_order)
-            )
-        wrong = wrong | (amount >= 2**53)
-        if wrong.any():
-            raise SymscmError(
-                f"{name} starts at {plain(amount)[plain(wrong)].flat[0]:g} molecules, which cannot "
-                "be counted one by one. Give a whole number, or "
-                f"{scale_advice(equations, setting)}."
-            )
-    return replace(setting, values=setting.values | counts)
-
-
-def scale_advice(equations: Equations, setting: Setting) -> str:
-    """A value of molecules_per_unit that gives the scarcest species some tens of molecules."""
-    amounts = [plain(setting.values[name]).max() for name in equations.changing]
-    scarcest = min((amount for amount in amounts if amount > 0), default=0)
-    if not scarcest:
-        return "load the model with another molecules_per_unit"
-    scale = 10.0 ** math.ceil(math.log10(10 * equations.molecules_per_unit / scarcest))
-    if scale == 1:  # that value would switch rounding off
-        scale = 10
-    return f"load the model with molecules_per_unit={scale:g}"
-
-
-def solve_targets(
-    equations: Equations, do: Do | None, equilibrium: Callable[[Setting], Mapping[str, Array]]
-) -> dict[str, Any]:
-    """``do``, with each Target replaced by the value of its parameter that reaches it."""
-    actions = by_names(do)
-    targets = {name: action for name, action in actions.items() if form_of(action) == "Target"}
-    rest = {name: action for name, action in actions.items() if name not in targets}
-    knobs = [str(target.via) for target in targets.values()]
-    for name, knob in zip(targets, knobs, strict=True):
-        if name not in (*equations.changing, *equations.outputs):
-            raise unknown_name(name, "changing species", equations.changing)
-        if knob not in equations.values or knob in equations.changing:
-            raise unknown_name(knob, "parameter", equations.values.keys() - set(equations.changing))
-        if knob in rest or knobs.count(knob) > 1:
-            raise SymscmError(f"do sets {knob} twice. Reach {name} via another parameter.")
-    if not targets:
-        return rest
-    start = resolve(equations, rest).values
-
-    def miss(name: str, trial: Do) -> float:
-        reached = plain(equilibrium(resolve(equations, rest | dict(trial)))[name])
-        if reached.size > 1:
-            raise SymscmError(f"A Target for {name} needs one value for each other entry of do.")
-        return reached.item() - float(_number(name, targets[name].value))
-
-    found = {knob: float(plain(start[knob]).flat[0]) for knob in knobs}
-    for _ in range(50):  # one target at a time, until none disturbs another
-        before = dict(found)
-        for name, knob in zip(targets, knobs, strict=True):
-            found[knob] = _find_rate(name, knob, found, miss)
-        if len(knobs) == 1 or all(math.isclose(found[k], before[k], rel_tol=1e-7) for k in knobs):
-            return rest | found
-    raise SymscmError(f"The targets for {listing(targets)} cannot all be met. Drop one.")
-
-
-def _find_rate(
-    name: str, knob: str, rates: Mapping[str, float], miss: Callable[[str, Do], float]
-) -> float:
-    from scipy.optimize import brentq
-
-    def gap(value: float) -> float:
-        return miss(name, {**rates, knob: value})
-
-    origin = rates[knob] or 1.0
-    at_origin = gap(origin)
-    edges = {1: origin, -1: origin}
-    for decades in (0.25, 0.5, 1, 2, 3, 6, 9, math.inf):
-        for direction, edge in list(edges.items()):
-            trial = origin * 10.0 ** (direction * decades)
-            try:
-                if math.isfinite(trial) and gap(trial) * at_origin <= 0:
-                    return float(brentq(gap, edge, trial, xtol=1e-300, rtol=1e-12))
-                edges[direction] = trial
-            except NoEquilibriumError:
-                del edges[direction]
-    raise SymscmError(
-        f"No value of {knob} brings {name} to its target. Choose a target within the range of "
-        f"{name}, or another parameter."
-    )

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -214,18 +214,24 @@ class Kinetics:
             found = known[key] = self._basis(reactions, order)
         return found
 
-    def _basis(self, reactions: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def moves(
+        self, reactions: np.ndarray, order: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The free species of each pool that some reactions make, in ``order``, and its steps as rows."""
         change = self.parts.drift.matrix[:, np.flatnonzero(reactions)]
         groups = pools_of(change)
         change = change.tocsr()
-        independent, columns = [], []
         for group in np.unique(groups[np.diff(change.indptr) > 0]):
-            members = order[groups[order] == group]
-            rows = change[members]
-            members, rows = members[self.free[members] > 0], rows[self.free[members] > 0]
-            moves = rows[:, np.unique(rows.indices)].toarray().T
+            members = order[(groups[order] == group) & (self.free[order] > 0)]
             if (groups[self.pushed] == group).any():
-                moves = np.diff(np.eye(len(members)), axis=0)
+                yield members, np.diff(np.eye(len(members)), axis=0)
+            else:
+                rows = change[members]
+                yield members, rows[:, np.unique(rows.indices)].toarray().T
+
+    def _basis(self, reactions: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        independent, columns = [], []
+        for members, moves in self.moves(reactions, order):
             for pivot, direction in _echelon(moves):
                 independent.append(members[pivot])
                 columns.append((members, direction))

@@ -7,9 +7,10 @@ import numpy as np
 
 from symscm.runtime.equations import CLOCK, Equations
 from symscm.runtime.errors import NoEquilibriumError, SymscmError, listing
-from symscm.runtime.interventions import Do, Setting, solve_targets
+from symscm.runtime.interventions import Do, Setting
 from symscm.runtime.kinetics import Kinetics
 from symscm.runtime.steady import TRY_A_TIME, settle
+from symscm.runtime.targets import solve_targets
 
 
 def whole_kinetics(equations: Equations, setting: Setting) -> Kinetics:

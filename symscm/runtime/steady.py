@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from symscm.runtime.errors import NoEquilibriumError, SymscmError, listing
-from symscm.runtime.kinetics import Kinetics
+from symscm.runtime.kinetics import Flow, Kinetics
+from symscm.runtime.roots import growth_rates, newton
 
 MAX_SETTLING_STEPS = 200_000  # work is bounded by steps, so every machine gives the same answer
 MAX_SETTLING_SPECIES = 5_000
@@ -33,8 +34,6 @@ class Steady:
 
 def settle(kinetics: Kinetics, start: np.ndarray | None = None, tolerance: float = 1e-7) -> Steady:
     """Integrate over ever longer windows until Newton's method finds a stable root close by."""
-    from scipy.integrate import LSODA
-
     amounts = np.array(kinetics.start if start is None else start, dtype=float)
     if len(amounts) > MAX_SETTLING_SPECIES:
         raise SymscmError(
@@ -43,118 +42,91 @@ def settle(kinetics: Kinetics, start: np.ndarray | None = None, tolerance: float
         )
     flow = kinetics.flow(amounts)
     check_rates(kinetics, flow.rates)
-    live, moved = flow.rates != 0, amounts != 0
-
-    def drift(time: float, state: np.ndarray) -> np.ndarray:
-        now = kinetics.flow(state, jacobian=False)
-        np.logical_or(live, now.rates, out=live)
-        np.logical_or(moved, now.drift, out=moved)
-        return now.drift
-
-    def jacobian(time: float, state: np.ndarray) -> np.ndarray:
-        # Rounding must not seed a species that is absent, and that would then take over.
-        return kinetics.flow(state).jacobian * np.outer(moved, moved)
-
-    first_window = 1 / (abs(flow.jacobian).max(initial=0) or 1)
-    scale = abs(amounts).max(initial=0) or abs(flow.drift).max(initial=0) * first_window or 1
-    peaks = abs(amounts)
-    ends: list[np.ndarray] = [amounts]
-    end_times, swings = [0.0], [np.inf]
     if not flow.drift.any():
-        return _accept(kinetics, amounts, amounts, peaks, live, 0.0) or _on_a_border(kinetics)
-    floor = 1e-7 * tolerance * np.where(amounts > 0, np.minimum(amounts * 1e3, scale), scale)
-    solver = LSODA(
-        drift, 0, amounts, np.inf, first_window * 1e-6, rtol=tolerance, atol=floor, jac=jacobian
-    )
-    horizon, steps, change = first_window, 0, np.zeros(1)
+        steady = _accept(kinetics, amounts, amounts, abs(amounts), flow.rates != 0, 0.0)
+        return steady or _on_a_border(kinetics)
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        while (
-            solver.status == "running"
-            and steps < MAX_SETTLING_STEPS
-            and solver.t < 1e30 * first_window
-        ):
-            path = [amounts]
-            while solver.t < horizon and steps < MAX_SETTLING_STEPS:
-                before, steps = solver.t, steps + 1
-                solver.step()
-                if (
-                    solver.status != "running"
-                    or solver.t == before
-                    or not abs(solver.y).max() < 1e40 * scale
-                ):
-                    solver.status = "failed"
-                    break
-                path.append(solver.y)
-            horizon, window, amounts = 3 * solver.t, np.array(path), path[-1]
-            peaks = np.maximum(peaks, window.max(0))
-            ends.append(amounts)
-            end_times.append(solver.t)
-            _check_signs(kinetics, amounts, 1e-5 * peaks + 1e4 * floor)
-            swings.append(_swing(kinetics, window, swings[-1], floor))
-            earlier, change = change, abs(amounts - ends[-2]) / (peaks + floor)
-            if change.max() < 0.05:
-                root, converged = newton(kinetics, amounts, live, peaks + floor)
-                if not converged and change.max() <= min(1e-9, earlier.max()) and len(ends) > 8:
-                    root, converged = np.where(amounts > 1e-8 * peaks, amounts, 0), np.array(True)
-                away = (abs(np.array(ends[:-1]) - root) > 1e-3 * (peaks + floor)).any(-1)
-                arrival = end_times[np.flatnonzero(away).max(initial=-1) + 1]
-                steady = converged and _accept(
-                    kinetics, amounts, root, peaks + floor, live, arrival
-                )
-                if steady:
-                    totals = abs(kinetics.rates(np.array(ends))).sum(-1)
-                    spans = np.diff(np.minimum(end_times, arrival))
-                    return replace(
-                        steady, firings=float(np.maximum(totals[1:], totals[:-1]) @ spans)
-                    )
-                if converged and change.max() == 0 and len(ends) > 20:
-                    break
-            if solver.t > 1e10 * first_window and len(window) > 1000 and swings[-1] == np.inf:
-                break  # this late, rounding errors set the step, and going on would tell nothing
-    raise _unsettled(kinetics, ends, solver.t, steps)
+        return _Course(kinetics, amounts, flow, tolerance).to_rest()
 
 
-def newton(
-    kinetics: Kinetics, amounts: np.ndarray, live: np.ndarray, peaks: np.ndarray, most: int = 40
-) -> tuple[np.ndarray, np.ndarray]:
-    """Roots near a batch of states, with the same conserved totals, and which of them converged."""
-    typical = np.median(amounts.reshape(-1, amounts.shape[-1]), axis=0)
-    independent, link = kinetics.basis(live, np.argsort(typical, kind="stable"))
-    failed = np.zeros(amounts.shape[:-1], dtype=bool)
-    with np.errstate(all="ignore"):
-        for _ in range(most):
-            flow = kinetics.flow(amounts)
-            matrix, residual = (
-                flow.jacobian[..., independent, :] @ link,
-                flow.drift[..., independent],
-            )
-            usable = np.isfinite(residual).all(-1) & np.isfinite(np.linalg.slogdet(matrix)[1])
-            failed = failed | ~usable & (residual != 0).any(-1)
-            matrix = np.where(usable[..., None, None], matrix, np.eye(len(independent)))
-            step = (
-                -np.linalg.solve(matrix, np.where(usable[..., None], residual, 0)[..., None])[
-                    ..., 0
-                ]
-                @ link.T
-            )
-            # A long step is shortened so that it cannot jump to a root with negative amounts.
-            overshoots = amounts + step < -1e-6 * peaks
-            room = np.where(overshoots & (amounts > 0), -0.9 * amounts / step, 1).min(-1, initial=1)
-            amounts = amounts + room[..., None] * step
-            error = np.where(abs(amounts) < 1e-22 * peaks, 0, abs(step) / abs(amounts))
-            if ((error < 1e-10).all(-1) | failed).all():
+class _Course:
+    """The solution of the rate equations, as far as it has been followed."""
+
+    def __init__(self, kinetics: Kinetics, start: np.ndarray, flow: Flow, tolerance: float) -> None:
+        from scipy.integrate import LSODA
+
+        self.kinetics, self.live, self.moved = kinetics, flow.rates != 0, start != 0
+        self.first_window = 1 / (abs(flow.jacobian).max() or 1)
+        self.scale = abs(start).max() or abs(flow.drift).max() * self.first_window or 1
+        sizes = np.where(start > 0, np.minimum(start * 1e3, self.scale), self.scale)
+        self.floor = 1e-7 * tolerance * sizes
+        options = {"rtol": tolerance, "atol": self.floor, "jac": self._jacobian}
+        self.solver = LSODA(self._drift, 0, start, np.inf, self.first_window * 1e-6, **options)
+        self.ends, self.end_times = [start], [0.0]  # of each window
+        self.peaks, self.steps = abs(start), 0
+
+    def _drift(self, time: float, state: np.ndarray) -> np.ndarray:
+        now = self.kinetics.flow(state, jacobian=False)
+        np.logical_or(self.live, now.rates, out=self.live)
+        np.logical_or(self.moved, now.drift, out=self.moved)
+        return now.drift
+
+    def _jacobian(self, time: float, state: np.ndarray) -> np.ndarray:
+        # Rounding must not seed a species that is absent, and that would then take over.
+        return self.kinetics.flow(state).jacobian * np.outer(self.moved, self.moved)
+
+    def to_rest(self) -> Steady:
+        kinetics, solver, ends = self.kinetics, self.solver, self.ends
+        swing, change = np.inf, 0.0
+        while solver.status == "running" and self.steps < MAX_SETTLING_STEPS:
+            window = self._next_window()
+            _check_signs(kinetics, ends[-1], 1e-5 * self.peaks + 1e4 * self.floor)
+            swing, reach = _swing(kinetics, window, swing, self.floor), self.peaks + self.floor
+            earlier, change = change, (abs(ends[-1] - ends[-2]) / reach).max()
+            if change < 0.05:
+                root, converged = newton(kinetics, ends[-1], self.live, reach)
+                if not converged and change <= min(1e-9, earlier) and len(ends) > 8:
+                    root = np.where(ends[-1] > 1e-8 * self.peaks, ends[-1], 0)
+                    converged = np.array(True)
+                if converged and (steady := self._rest_at(root)):
+                    return steady
+                if converged and change == 0 and len(ends) > 20:
+                    break
+            # That late, rounding errors set the step, and going on would tell nothing.
+            age = solver.t / self.first_window
+            if age >= 1e30 or age > 1e10 and len(window) > 1000 and swing == np.inf:
                 break
-    vanished = (abs(amounts) < 1e-22 * peaks) | (abs(amounts) < 1e-10 * peaks) & (error > 1e-3)
-    amounts = np.where(vanished, 0, amounts)
-    return amounts, ~failed & (vanished | (error < 1e-6)).all(-1) & (amounts >= 0).all(-1)
+        raise _unsettled(kinetics, ends, solver.t, self.steps)
 
+    def _next_window(self) -> np.ndarray:
+        """The states on the way to three times the present time."""
+        solver, path = self.solver, [self.ends[-1]]
+        horizon = 3 * solver.t or self.first_window
+        while solver.t < horizon and self.steps < MAX_SETTLING_STEPS:
+            before, self.steps = solver.t, self.steps + 1
+            solver.step()
+            bounded = abs(solver.y).max() < 1e40 * self.scale
+            if solver.status != "running" or solver.t == before or not bounded:
+                solver.status = "failed"
+                break
+            path.append(solver.y)
+        window = np.array(path)
+        self.peaks = np.maximum(self.peaks, window.max(0))
+        self.ends.append(path[-1])
+        self.end_times.append(solver.t)
+        return window
 
-def growth_rates(matrix: np.ndarray) -> np.ndarray:
-    """The real parts of the eigenvalues, with what is zero but for rounding set to zero."""
-    values = np.linalg.eigvals(matrix)
-    noise = 1e-14 * abs(values).max(-1, initial=0, keepdims=True)
-    return np.where(abs(values.real) > noise, values.real, 0)
+    def _rest_at(self, root: np.ndarray) -> Steady | None:
+        ends, reach = np.array(self.ends), self.peaks + self.floor
+        away = (abs(ends[:-1] - root) > 1e-3 * reach).any(-1)
+        arrival = self.end_times[np.flatnonzero(away).max(initial=-1) + 1]
+        steady = _accept(self.kinetics, ends[-1], root, reach, self.live, arrival)
+        if steady is None:
+            return None
+        totals = abs(self.kinetics.rates(ends)).sum(-1)
+        spans = np.diff(np.minimum(self.end_times, arrival))
+        return replace(steady, firings=float(np.maximum(totals[1:], totals[:-1]) @ spans))
 
 
 def check_rates(kinetics: Kinetics, rates: np.ndarray) -> None:

@@ -25,11 +25,8 @@ def derive(pool: Pool, context: Context) -> Mechanism | None:
         if decay == 0:
             return None
         solution, limit = relax(inflow, decay, Start(first), context.symbol("t"))
-        means, text, shown = (
-            {first: limit},
-            "With the initial condition, and as t grows:",
-            [Line(Expected(first), solution)],
-        )
+        means, shown = {first: limit}, [Line(Expected(first), solution)]
+        text = "With the initial condition, and as t grows:"
     else:
         weights = stationary_weights([*states, None], moves)
         means = {

@@ -55,10 +55,8 @@ class Chain(Count):
         kinetics = self.cases.at((slice(None), None), gradient)
         amounts = kinetics.start + floats(jumps[..., None] * self.jump, kinetics.start)
         rates = kinetics.rates(amounts.clip(0))
-        values = dict(zip(kinetics.species, np.moveaxis(plain(amounts), -1, 0), strict=True))
-        values |= dict(
-            zip(kinetics.parts.fixed, np.moveaxis(plain(kinetics.fixed), -1, 0), strict=True)
-        )
+        columns = [*np.moveaxis(plain(amounts), -1, 0), *np.moveaxis(plain(kinetics.fixed), -1, 0)]
+        values = dict(zip((*kinetics.species, *kinetics.parts.fixed), columns, strict=True))
         totals = [0 * amounts[..., 0]] * 2
         for at, reaction in enumerate(kinetics.parts.reactions):
             ready = (plain(amounts) >= 0).all(-1)
@@ -106,17 +104,11 @@ class Chain(Count):
             (up[:, half:-1], down[:, half + 1 :]),
         ):
             reached = np.cumprod(plain(out) != 0, -1).astype(bool)
-            self.scene.check(
-                tensor(
-                    ~reached
-                    | (plain(out) > 0) & (plain(back) >= 0) & np.isfinite(plain(out + back))
-                )
-                > 0
-            )
-            ratios = xp.log(where(reached, out, 1.0)) - xp.log(
-                where(reached & (plain(back) > 0), back, 1.0)
-            )
-            ratios = where(reached, where(plain(back) > 0, ratios, -NEVER), 1e3 * NEVER)
+            sound = (plain(out) > 0) & (plain(back) >= 0) & np.isfinite(plain(out + back))
+            self.scene.check(torch.from_numpy(sound | ~reached))
+            returns = reached & (plain(back) > 0)
+            ratios = xp.log(where(reached, out, 1.0)) - xp.log(where(returns, back, 1.0))
+            ratios = where(reached, where(returns, ratios, -NEVER), 1e3 * NEVER)
             sides.append(tensor(ratios).cumsum(-1))
         if ((sides[0].amax(-1) > -NEVER / 2) & (sides[1].amax(-1) > -NEVER / 2)).any():
             raise NoEquilibriumError(
@@ -143,9 +135,8 @@ class Chain(Count):
             logs = np.pad(plain(self.logs), ((0, 0), (1, 1)), constant_values=-np.inf)
             below = np.logaddexp.accumulate(logs, -1)[:, :-1]
             above = np.logaddexp.accumulate(logs[:, ::-1], -1)[:, ::-1][:, 1:]
-            self.scores = special.ndtri_exp(np.minimum(below, above)) * np.where(
-                below < above, 1, -1
-            )
+            side = np.where(below < above, 1, -1)
+            self.scores = side * special.ndtri_exp(np.minimum(below, above))
         cases = parameters[0].astype(int)
         return self.scores[cases, self.position(count, cases) + 1]
 
@@ -161,9 +152,8 @@ class Chain(Count):
             half = self.half
             self.widen(NEGLIGIBLE - np.nan_to_num(plain(logs), neginf=0))
             if half == self.half:
-                return torch.where(
-                    torch.tensor(self.counts[cases, column] == counts), logs, -torch.inf
-                )
+                on_the_line = torch.tensor(self.counts[cases, column] == counts)
+                return torch.where(on_the_line, logs, -torch.inf)
 
     def abduct(
         self, value: Tensor, prior: Tensor, random: np.random.Generator
@@ -189,9 +179,8 @@ class ChainDistribution(dist.TorchDistribution):
         return ChainDistribution(self.chain, batch_shape)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self.chain.assign(
-            torch.randn(self._extended_shape(sample_shape), dtype=torch.float64)
-        )
+        noise = torch.randn(self._extended_shape(sample_shape), dtype=torch.float64)
+        return self.chain.assign(noise)
 
     def log_prob(self, value: Tensor) -> Tensor:
         return self.chain.log_prob(value)

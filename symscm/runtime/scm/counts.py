@@ -63,21 +63,15 @@ class BinomialCount(Count):
         k, n, p = count[inside], total[inside], chance[inside]
         lower = k < n * p
         # The upper tail is the lower tail of the failures.
-        k, q, p = (
-            np.where(lower, k, n - k - 1),
-            np.where(lower, 1 - p, p),
-            np.where(lower, p, 1 - p),
-        )
+        k = np.where(lower, k, n - k - 1)
+        p, q = np.where(lower, [p, 1 - p], [1 - p, p])
         tail = special.betainc(n - k, k + 1, q)
-        rare = p < 1e-6  # 1 - p has lost its digits
-        tail[rare & lower] = special.betaincc(k + 1, n - k, p, where=rare & lower, out=p.copy())[
-            rare & lower
-        ]
+        rare = lower & (p < 1e-6)  # 1 - p has lost its digits
+        tail[rare] = special.betaincc(k[rare] + 1, (n - k)[rare], p[rare])
         deep = tail < 1e-280
         k, n, p, q = k[deep], n[deep], p[deep], q[deep]
-        log_first = (
-            k * np.log(p) + (n - k) * np.log(q) - np.log1p(n) - special.betaln(n - k + 1, k + 1)
-        )
+        log_ways = -np.log1p(n) - special.betaln(n - k + 1, k + 1)
+        log_first = log_ways + k * np.log(p) + (n - k) * np.log(q)
         scores[inside] = _tail_score(
             lower, tail, deep, log_first, lambda j: np.maximum(k - j, 0) * q / ((n - k + j + 1) * p)
         )

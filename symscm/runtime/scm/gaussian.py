@@ -10,9 +10,10 @@ from torch import Tensor
 from symscm.runtime.arrays import Array, distinct, floats, namespace, plain, stack
 from symscm.runtime.errors import NoEquilibriumError, listing
 from symscm.runtime.kinetics import Kinetics, lyapunov
+from symscm.runtime.roots import growth_rates, newton
 from symscm.runtime.scm.first_order import tensor
 from symscm.runtime.scm.sites import Normal, Scene
-from symscm.runtime.steady import Steady, growth_rates, newton, settle
+from symscm.runtime.steady import Steady, settle
 
 
 class Cases:
@@ -38,11 +39,7 @@ class Cases:
     def spread(self, values: Array) -> Tensor:
         """From a value for each case to one for each member of the batch."""
         values = tensor(values)
-        return (
-            values[0]
-            if self.count == 1 and not self.shape
-            else values[self.place].reshape(*self.shape, *values.shape[1:])
-        )
+        return values[self.place].reshape((*self.shape, *values.shape[1:]))
 
 
 class Gaussian:
@@ -61,9 +58,8 @@ class Gaussian:
         expected = cases.spread(mean)
         amounts = scene.start
         for at, name in enumerate(scene.species):  # each species given those before it
-            variance = covariance[:, at, at] * (
-                covariance[:, at, at] > 1e-10 * variances[:, at].abs()
-            )
+            variance = covariance[:, at, at]
+            variance = variance * (variance > 1e-10 * variances[:, at].abs())
             if name in scene.setting.held:
                 continue
             if not variance.any():
@@ -71,9 +67,8 @@ class Gaussian:
                 continue
             amounts[name] = scene.draw(name, Normal(expected[..., at], cases.spread(variance)))
             gain = covariance[:, at] / torch.where(variance > 0, variance, torch.inf)[:, None]
-            expected = (
-                expected + cases.spread(gain) * (amounts[name] - expected[..., at])[..., None]
-            )
+            surprise = amounts[name] - expected[..., at]
+            expected = expected + cases.spread(gain) * surprise[..., None]
             covariance = covariance - gain[:, :, None] * covariance[:, None, at]
         return amounts
 
@@ -97,9 +92,8 @@ def _roots(cases: Cases) -> Iterator[tuple[np.ndarray, np.ndarray, Steady]]:
             totals = kinetics.start - kinetics.start[leader]
             roots, found = newton(kinetics, roots + totals, steady.live, steady.peaks)
             flow = kinetics.flow(np.where(found[:, None], roots, steady.amounts))
-            found &= ((roots > 0) == (steady.amounts > 0)).all(-1) & (
-                flow.rates[:, ~steady.live] == 0
-            ).all(-1)
+            found &= ((roots > 0) == (steady.amounts > 0)).all(-1)
+            found &= (flow.rates[:, ~steady.live] == 0).all(-1)
             independent, link = kinetics.basis(steady.live, np.argsort(steady.amounts))
             growth = growth_rates(flow.jacobian[:, independent] @ link)
             found &= (growth < 0).all(-1)
@@ -114,14 +108,12 @@ def _moments(kinetics: Kinetics, roots: np.ndarray, steady: Steady) -> tuple[Arr
     if namespace(mean) is torch:
         # A Newton step of length zero carries the root's gradient (the implicit function theorem).
         moved = kinetics.start - kinetics.start.detach()
-        all_independent, all_link = kinetics.basis(
-            steady.live, np.argsort(steady.amounts, kind="stable")
-        )
+        order = np.argsort(steady.amounts, kind="stable")
+        all_independent, all_link = kinetics.basis(steady.live, order)
         mean = mean + moved - moved[..., all_independent] @ tensor(all_link).mT
         flow = kinetics.flow(mean)
-        step = torch.linalg.solve(
-            (flow.jacobian[:, independent] @ link).detach(), flow.drift[:, independent]
-        )
+        slopes = (flow.jacobian[:, independent] @ link).detach()
+        step = torch.linalg.solve(slopes, flow.drift[:, independent])
         mean = mean - (step - step.detach()) @ link.mT
     flow = kinetics.flow(mean)
     diffusion = kinetics.diffusion(flow)[:, independent][:, :, independent]

@@ -30,11 +30,9 @@ def generative_model(do: Do | None = None) -> Amounts:
     """Each species drawn from its equilibrium law given its parents: Binomial, Poisson and so on."""
 
     def site(name: str, law: Normal) -> Tensor:
-        return (
-            pyro.sample(name, law.distribution())
-            if isinstance(law, Count)
-            else _gaussian_site(name, law)
-        )
+        if isinstance(law, Count):
+            return pyro.sample(name, law.distribution())
+        return _gaussian_site(name, law)
 
     return _with_sites(setting_for(do, "quantile"), site)
 
@@ -47,9 +45,8 @@ def structural_model(do: Do | None = None, method: str = "quantile") -> Amounts:
 
     def site(name: str, law: Normal) -> Tensor:
         noise = pyro.sample(noise_site(name), dist.Normal(tensor(0), tensor(1)))
-        return _computed_site(
-            name, as_method(law, method).assign(noise), "Use abduct(), or condition model()"
-        )
+        amount = as_method(law, method).assign(noise)
+        return _computed_site(name, amount, "Use abduct(), or condition model()")
 
     return _with_sites(setting_for(do, method), site)
 
@@ -159,10 +156,9 @@ def _with_sites(
 
 
 def _check_untouched(name: str, amount: Tensor, noted: Any, remedy: str) -> None:
-    if (
-        noted is not amount
-        and not torch.isclose(tensor(noted), amount, rtol=1e-6, atol=0, equal_nan=True).all()
-    ):
+    if noted is amount:
+        return
+    if not torch.isclose(tensor(noted), amount, rtol=1e-6, atol=0, equal_nan=True).all():
         raise SymscmError(
             f"{name} is computed from other sites, so setting it would do nothing. {remedy}."
         )

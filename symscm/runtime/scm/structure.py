@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from symscm.runtime.counting import in_counts, scale_advice
 from symscm.runtime.errors import (
     NoEquilibriumError,
     SymscmError,
@@ -20,16 +21,14 @@ from symscm.runtime.interventions import (
     Setting,
     by_names,
     form_of,
-    in_counts,
     resolve,
-    scale_advice,
-    solve_targets,
     value_of,
     with_value,
 )
 from symscm.runtime.scm.first_order import tensor
 from symscm.runtime.scm.network import EQUATIONS, MECHANISMS, TOTALS
 from symscm.runtime.scm.sites import Normal, Scene
+from symscm.runtime.targets import solve_targets
 
 Amounts = dict[str, Tensor]
 Draw = Callable[[str, Normal], Tensor]
@@ -53,9 +52,8 @@ def setting_for(do: Do | None, method: str = "gaussian", per_cell: bool = False)
             )
         value = value_of(action)
         if value.ndim if isinstance(value, Tensor) else np.ndim(value):
-            actions[name] = with_value(
-                action, tensor(value).reshape(-1, 1) if per_cell else tensor(value)
-            )
+            values = tensor(value).reshape(-1, 1) if per_cell else tensor(value)
+            actions[name] = with_value(action, values)
     setting = _as_tensors(resolve(EQUATIONS, actions))
     if method == "quantile":
         setting = in_counts(EQUATIONS, setting)
@@ -91,17 +89,7 @@ def unfold(
         try:
             own = EQUATIONS.apply(mechanism, values).unfold(scene) if scene.free else scene.start
         except NoEquilibriumError as refusal:
-            scarce = [
-                name
-                for name in EQUATIONS.changing
-                if ((setting.values[name] > 0) & (setting.values[name] < 1)).any()
-            ]
-            if not scarce:
-                raise
-            raise NoEquilibriumError(
-                f"{refusal} Its parents may have been drawn far out, since {scarce[0]} starts below "
-                f"one molecule: {scale_advice(EQUATIONS, setting)}."
-            ) from None
+            raise _with_advice(refusal, setting) from None
         for name in species:
             amounts[name] = note(name, own[name])
         for name in READ.intersection(species):
@@ -109,6 +97,16 @@ def unfold(
     everything = EQUATIONS.with_outputs({}, values)
     outputs = {name: note(name, tensor(everything[name])) for name in EQUATIONS.outputs}
     return {name: amounts[name] for name in EQUATIONS.species} | outputs
+
+
+def _with_advice(refusal: NoEquilibriumError, setting: Setting) -> NoEquilibriumError:
+    for name in EQUATIONS.changing:
+        if ((setting.values[name] > 0) & (setting.values[name] < 1)).any():
+            return NoEquilibriumError(
+                f"{refusal} Its parents may have been drawn far out, since {name} starts below one "
+                f"molecule: {scale_advice(EQUATIONS, setting)}."
+            )
+    return refusal
 
 
 def _expected(setting: Setting) -> Amounts:
@@ -149,6 +147,5 @@ def sample(draws: int, do: Do | None = None, method: str = "quantile", seed: Any
     def draw(name: str, law: Normal) -> Tensor:
         return as_method(law, method).assign(torch.from_numpy(random.standard_normal(draws)))
 
-    return {
-        name: amount.expand(draws) for name, amount in unfold(setting_for(do, method), draw).items()
-    }
+    amounts = unfold(setting_for(do, method), draw)
+    return {name: amount.expand(draws) for name, amount in amounts.items()}

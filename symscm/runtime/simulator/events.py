@@ -39,10 +39,9 @@ def apply_one_event(equations: Equations, state: State) -> Any:
         updates["pending", event.name] = where(pending & ~due, 1.0, 0.0)
         busy = pending | busy
     for key, value in updates.items():
-        # A hold outranks an event.
-        state[key] = (
-            where(state["open", key] != 0, value, state[key]) if key in equations.values else value
-        )
+        if key in equations.values:  # a hold outranks an event
+            value = where(state["open", key] != 0, value, state[key])
+        state[key] = value
     return busy
 
 

@@ -133,12 +133,10 @@ def _fault(column: np.ndarray, status: int, job: Job) -> SymscmError:
 
 
 def thread_count(threads: int | None) -> int:
+    if threads is None and hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
     if threads is None:
-        return (
-            len(os.sched_getaffinity(0))
-            if hasattr(os, "sched_getaffinity")
-            else os.cpu_count() or 1
-        )
+        return os.cpu_count() or 1
     check_count("threads", threads)
     return threads
 

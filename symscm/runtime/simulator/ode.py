@@ -44,9 +44,8 @@ def integrate(
         else:
             began = state[CLOCK]
             kinetics = Kinetics(equations, Setting(state, setting.held, setting.pushed))
-            done = reached + _segment(
-                equations, kinetics, state, end, times[reached:], path[reached:], names
-            )
+            grid, rest = times[reached:], path[reached:]
+            done = reached + _segment(equations, kinetics, state, end, grid, rest, names)
             stalls = stalls + 1 if state[CLOCK] - began < 1e-5 * began else 0
             if stalls > 20:
                 raise SymscmError(
@@ -82,15 +81,13 @@ def _segment(
         kinetics.fixed[0] = min(time, last)  # what switches at the end belongs to the next segment
         return kinetics.flow(amounts, jacobian)
 
+    def state_at(time: float) -> dict[Any, Any]:
+        return dict(zip(kinetics.species, between(time), strict=True)) | {CLOCK: np.float64(time)}
+
     def flipped(time: float) -> bool:
-        now = (
-            state
-            | dict(zip(kinetics.species, between(time), strict=True))
-            | {CLOCK: np.float64(time)}
-        )
-        return any(
-            equations.apply(e.trigger, now) != state["true", e.name] for e in equations.events
-        )
+        now = state | state_at(time)
+        triggers = ((equations.apply(e.trigger, now), e.name) for e in equations.events)
+        return any(true != state["true", name] for true, name in triggers)
 
     first = flow(start, kinetics.start, True)
     check_rates(kinetics, first.rates)
@@ -140,8 +137,6 @@ def _segment(
             # A jump in a rate can leave the solver with tiny steps, and a fresh start cures that.
             stopped, checkpoint = stopped or now - checkpoint < 1e-4 * end, now
         if stopped or solver.status == "finished":
-            state |= dict(zip(kinetics.species, between(now), strict=True)) | {
-                CLOCK: np.float64(now)
-            }
+            state |= state_at(now)
             break
     return int(done)

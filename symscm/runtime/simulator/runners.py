@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symscm.runtime.counting import in_counts
 from symscm.runtime.equations import CLOCK
 from symscm.runtime.errors import SymscmError, check_count, listing, unknown_name
-from symscm.runtime.interventions import Do, Setting, by_names, form_of, in_counts, merged, resolve
+from symscm.runtime.interventions import Do, Setting, by_names, form_of, merged, resolve
 from symscm.runtime.resources import MAX_EVENTS, Progress, allocate
 from symscm.runtime.settling import targets_solved
 from symscm.runtime.simulator.jobs import (
@@ -90,15 +91,8 @@ class Runner:
         starts = np.concatenate(np.broadcast_arrays(*worlds), axis=1)
         rows = [world * WORLD_SIZE + ROWS[name] for world in range(len(worlds)) for name in names]
         key = random_key(self.random) if start else self.random  # a later phase has its own streams
-        return Job(
-            starts,
-            key,
-            range(self.runs),
-            float(start),
-            times,
-            np.array(rows, np.int64),
-            self.max_events,
-        )
+        recorded = np.array(rows, np.int64)
+        return Job(starts, key, range(self.runs), float(start), times, recorded, self.max_events)
 
     def paths(
         self, interventions: list[Do | None], start: float, given: Do | None = None
@@ -150,12 +144,11 @@ class Runner:
         for run in range(self.runs):
             own = {name: values[run] for name, values in varying.items()}
             same = solved.setdefault(tuple(own.values()), run)
-            values = setting.values | own | {CLOCK: np.float64(start)}
-            paths[run] = (
-                paths[same]
-                if same < run
-                else integrate(EQUATIONS, replace(setting, values=values), times, names)
-            )
+            if same < run:
+                paths[run] = paths[same]
+            else:
+                values = setting.values | own | {CLOCK: np.float64(start)}
+                paths[run] = integrate(EQUATIONS, replace(setting, values=values), times, names)
             progress.show(run / self.runs)
         progress.close()
         return paths

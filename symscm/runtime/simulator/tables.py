@@ -56,12 +56,8 @@ def _law(form: Any, inputs: list[Any]) -> Any:
         return form == "true"
     inputs.append(form)
     numbers = inputs.count("number")
-    return Traced(
-        "input",
-        (-numbers if form == "number" else len(inputs) - numbers - 1,),
-        "float",
-        form is True,
-    )
+    place = -numbers if form == "number" else len(inputs) - numbers - 1
+    return Traced("input", (place,), "float", form is True)
 
 
 @functools.cache
@@ -99,9 +95,8 @@ def forms_and_tables() -> tuple[list[Any], Tables]:
 
 def _padded(rows: list[list[Any]], dtype: type) -> np.ndarray:
     width = max(map(len, rows), default=0)
-    return np.array([row + [0] * (width - len(row)) for row in rows], dtype).reshape(
-        len(rows), width
-    )
+    padded = [row + [0] * (width - len(row)) for row in rows]
+    return np.array(padded, dtype).reshape(len(rows), width)
 
 
 def _starts(groups: list[list[int]]) -> np.ndarray:
