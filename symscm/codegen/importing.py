@@ -28,7 +28,8 @@ def import_generated(key: str, source: Callable[[], str]) -> ModuleType:
             assert spec and spec.loader
             module = sys.modules[name] = importlib.util.module_from_spec(spec)
             try:
-                spec.loader.exec_module(module)
+                with waiting("Loading generated code"):
+                    spec.loader.exec_module(module)
             except BaseException:
                 del sys.modules[name]
                 raise

@@ -10,7 +10,7 @@ from symscm.codegen.printer import identifier
 from symscm.network import Network
 from symscm.templating import render
 
-MOST_REACTIONS_IN_LANES = 150  # where the two kernels cost the same for an event
+MOST_REACTIONS_IN_LANES = 110  # where the two kernels cost the same for an event
 KERNELS = ("lanes", "tree")
 PUBLIC = (
     *("simulate", "summarise", "twins", "events", "replay", "equilibrium"),

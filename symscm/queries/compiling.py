@@ -111,7 +111,6 @@ def generate(network: Network, folder: str | os.PathLike[str] = "generated") -> 
     return target
 
 
-@waiting("Loading the SCM")
 def scm_of(network: Network) -> ModuleType:
     """The generated SCM. Its laws are symbolic, so each query checks the equilibrium under its own `do`."""
     return import_generated(module_key(network, "scm"), lambda: scm_source(laws_of(network)))

@@ -12,7 +12,7 @@ from symscm.network.algebra import size
 from symscm.queries.worlds import World
 
 BUDGET = 2e10  # what a default query aims at: a few seconds
-TREE_EVENT_COST = 350  # in a large network, whatever its size
+TREE_EVENT_COST = 200  # in a large network, whatever its size
 
 
 def cost_of_run(worlds: Sequence[World], until: float | None = None) -> float:

@@ -15,7 +15,7 @@ from symscm.network import Network
 from symscm.network.algebra import fresh_name
 from symscm.queries.modules import simulator_of
 from symscm.queries.remote import spread_over
-from symscm.readers.event_lists import read_events
+from symscm.readers.tables import read_table
 from symscm.runtime.equations import CLOCK, Equations
 from symscm.runtime.errors import SymscmError, check_count, unknown_name
 from symscm.runtime.interventions import Do, by_names, form_of, value_of, with_value
@@ -106,7 +106,9 @@ def twins(
             times, runs, seed, do, given, threads, species=names, start=start, spread=spread
         )
     else:
-        firings = read_events(path)
+        firings = read_table(path, ["time", "reaction"], text="reaction")
+        if len(firings.columns) < 2:
+            raise SymscmError("The path needs the columns time and reaction, as events gives them.")
         position = {reaction.name: at for at, reaction in enumerate(equations.reactions)}
         for name in set(firings["reaction"]) - position.keys():
             raise unknown_name(name, "reaction", position)

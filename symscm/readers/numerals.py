@@ -34,11 +34,12 @@ def _readings(cell: Any) -> tuple[float | None, float | None]:
     return (math.nan,) * 2 if text.lower() in MISSING else (_read(text, "."), _read(text, ","))
 
 
-def as_numbers(
-    records: list[tuple[Any, list[Any]]], names: list[str], usual_mark: str
-) -> pd.DataFrame:
+def as_numbers(table: pd.DataFrame, usual_mark: str) -> pd.DataFrame:
     """One decimal mark holds for the table: the one that some number leaves no doubt about."""
-    readings = {cell: _readings(cell) for cell in {cell for _, row in records for cell in row}}
+    if all(map(pd.api.types.is_numeric_dtype, table.dtypes)):
+        return table.astype(float)
+    rows = table.astype(object).where(table.notna(), "").to_numpy().tolist()
+    readings = {cell: _readings(cell) for cell in {cell for row in rows for cell in row}}
     points = sum(point is not None and comma is None for point, comma in readings.values())
     commas = sum(point is None and comma is not None for point, comma in readings.values())
     values = {}
@@ -47,8 +48,8 @@ def as_numbers(
         ambiguous = differ and (not usual_mark or "," in str(cell))
         if (value := comma if commas > points else point) is not None and not ambiguous:
             values[cell] = value
-    for number, row in records if len(values) < len(readings) else ():
-        for name, cell in zip(names, row, strict=True):
+    for number, row in zip(table.index, rows, strict=True) if len(values) < len(readings) else ():
+        for name, cell in zip(table.columns, row, strict=True):
             if cell not in values:
                 in_doubt = readings[cell] != (None, None)
                 cause = (
@@ -58,5 +59,5 @@ def as_numbers(
                     f"Row {number}, column {name}: {cell!r} {cause}. Write plain numbers with one "
                     "decimal mark, and leave a missing value empty."
                 )
-    table = [[values[cell] for cell in row] for _, row in records]
-    return pd.DataFrame(table, columns=names, dtype=float)
+    numbers = [[values[cell] for cell in row] for row in rows]
+    return pd.DataFrame(numbers, table.index, table.columns, dtype=float)

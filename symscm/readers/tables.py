@@ -76,19 +76,19 @@ class Headers:
         return {name: found[name] for name in self.names if name in found}
 
 
-def read_table(source: str | os.PathLike[str] | pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
-    """The columns that hold any of ``names``, as numbers, with NaN for an empty cell."""
+def read_table(
+    source: str | os.PathLike[str] | pd.DataFrame, names: Iterable[str], text: str | None = None
+) -> pd.DataFrame:
+    """The columns that hold any of ``names``: numbers, with NaN for an empty cell, but for ``text``."""
     headers = Headers(names)
     if isinstance(source, dict):
         source = pd.DataFrame(source)
     if isinstance(source, pd.DataFrame):
         columns = headers.positions(list(source.columns))
         chosen = source.iloc[:, list(columns.values())].set_axis(list(columns), axis=1)
-        if all(map(pd.api.types.is_numeric_dtype, chosen.dtypes)):
-            return chosen.astype(float)
-        rows = chosen.astype(object).where(chosen.notna(), "").to_numpy().tolist()
-        records = list(zip(chosen.index, rows, strict=True))
-        return as_numbers(records, list(columns), ".").set_axis(chosen.index)
+        return _converted(chosen, text, ".")
+    if not isinstance(source, str | os.PathLike):
+        raise SymscmError(f"A {type(source).__name__} is no table. Give a DataFrame or a file.")
     path = Path(source).expanduser()
     try:
         if path.stat().st_size > MAX_TABLE_BYTES:
@@ -96,11 +96,18 @@ def read_table(source: str | os.PathLike[str] | pd.DataFrame, names: Iterable[st
                 f"The limit is {MAX_TABLE_BYTES // 10**6} MB. Pass a DataFrame instead."
             )
         rows, usual_mark = (_sheet if path.suffix.lower() == ".xlsx" else _delimited)(path, headers)
-        return _from_rows(rows, headers, usual_mark)
+        return _converted(_from_rows(rows, headers), text, usual_mark).reset_index(drop=True)
     except OSError as error:
         raise SymscmError(f"Cannot read {path}: {error.strerror}.") from None
     except (SymscmError, csv.Error) as error:
         raise SymscmError(f"{path}: {error}") from None
+
+
+def _converted(cells: pd.DataFrame, text: str | None, usual_mark: str) -> pd.DataFrame:
+    table = as_numbers(cells[[name for name in cells if name != text]], usual_mark)
+    if text in cells:
+        table[text] = cells[text].astype(str).str.strip()
+    return table
 
 
 def _best_score(rows: Rows, headers: Headers) -> int:
@@ -145,12 +152,13 @@ def _delimited(path: Path, headers: Headers) -> tuple[Rows, str]:
     return rows(io.StringIO(text), delimiter), "" if delimiter == ";" else "."
 
 
-def _from_rows(rows: Rows, headers: Headers, usual_mark: str) -> pd.DataFrame:
+def _from_rows(rows: Rows, headers: Headers) -> pd.DataFrame:
+    """The named columns' cells as they stand, by their row number."""
     top = max(range(min(len(rows), HEADER_WITHIN)), key=lambda at: headers.score(rows[at]))
     columns = headers.positions(rows[top])
     width = max(at for at, header in enumerate(rows[top]) if str(header).strip()) + 1
     labels = [at for at in range(width) if at not in columns.values()]
-    records = []
+    records = {}
     for number, row in enumerate(rows[top + 1 :], top + 2):
         if not any(str(cell).strip() for cell in row):
             continue
@@ -164,7 +172,7 @@ def _from_rows(rows: Rows, headers: Headers, usual_mark: str) -> pd.DataFrame:
                 f"Row {number} looks like a summary of the cells above it. Remove it."
             )
         if any(str(row[at]).strip().lower() not in MISSING for at in columns.values()):
-            records.append((number, [row[at] for at in columns.values()]))
+            records[number] = [row[at] for at in columns.values()]
     if not records:
         raise SymscmError("There are no rows below the header. Add a row for each cell.")
-    return as_numbers(records, list(columns), usual_mark)
+    return pd.DataFrame(list(records.values()), list(records), list(columns), dtype=object)

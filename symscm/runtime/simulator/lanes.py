@@ -15,6 +15,7 @@ from symscm.runtime.equations import Reaction
 from symscm.runtime.simulator.network import EQUATIONS
 from symscm.runtime.simulator.step import (
     FIRED_ROW,
+    WORLD_SIZE,
     Column,
     World,
     emit_step,
@@ -24,7 +25,8 @@ from symscm.runtime.simulator.step import (
 )
 from symscm.runtime.simulator.tracing import Traced, as_traced, fma
 
-LANES = 32
+# Several vectors of lanes hide each other's delays, as long as all of them fit in the fastest cache.
+LANES = 32 if WORLD_SIZE <= 80 else 16 if WORLD_SIZE <= 140 else 8
 VECTOR = 8  # lanes in one instruction; a processor with shorter vectors takes several
 NARROW = 2  # the same for a lone run: short vectors are quicker on many processors
 LONGEST_BURST = 64
