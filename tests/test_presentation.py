@@ -249,7 +249,8 @@ def test_twins_and_a_recorded_path(run, mapk):
     answer = run("counterfactual mapk --path cell.csv --time 2 --do K2=5 --draws 9 --json")
     recorded = symscm.simulate(mapk, [2], seed=3)["K"].item()
     assert rows(answer, "species").loc["K", "factual"] == recorded
-    assert "No column is named" in run(f"counterfactual mapk --path {__file__} --time 2", 1)
+    pd.read_csv("cell.csv")[["time"]].to_csv("times.csv", index=False)
+    assert "time and reaction" in run("counterfactual mapk --path times.csv --time 2", 1)
 
 
 def test_a_counterfactual_on_fitted_rates(run, mapk):

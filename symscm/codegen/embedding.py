@@ -119,7 +119,7 @@ def embed(
 
 def tidy(source: str) -> str:
     """Merge and prune the imports, and lay the code out as the rest of the project is."""
-    import ruff
+    from ruff.__main__ import find_ruff_bin
 
     common = [
         "--isolated",
@@ -131,7 +131,7 @@ def tidy(source: str) -> str:
     ]
     for command in (["check", "--fix-only", "--select", "I,F401"], ["format"]):
         done = subprocess.run(
-            [ruff.find_ruff_bin(), *command, *common], input=source.encode(), capture_output=True
+            [find_ruff_bin(), *command, *common], input=source.encode(), capture_output=True
         )
         if done.returncode:
             raise SymscmError(f"ruff could not lay out the generated code: {done.stderr.decode()}")
