@@ -260,3 +260,13 @@ def test_each_cell_of_a_file_may_have_its_own_condition(mapk, tmp_path):
 def test_rank_does_not_offer_to_shrink_the_cell(model):
     network = model("compartment c = 2; species X in c = 1; => X; c*k; X => ; c*d*X; k = 50; d = 1")
     assert list(symscm.rank(network, "X", seed=0).index) == ["k / 10", "d / 10"]
+
+
+@pytest.mark.parametrize("method", ["lna", "paths"])
+def test_a_reading_between_two_counts_does_not_bias_the_effect(mapk, method):
+    cells = {"K3": 50, "K2": 71, "K": [87.45, 87.55]}
+    answer = symscm.counterfactual(mapk, cells, {"K3": 25}, 4000, method, seed=0)
+    below, above = answer.effect["K"].mean("draw").to_numpy()
+    assert below == pytest.approx(above, abs=0.15)
+    assert (answer.factual["K"] + answer.factual["K_off"]).to_numpy() == pytest.approx(100)
+    assert (answer.samples["K"] % 1 == 0).all()

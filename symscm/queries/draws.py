@@ -63,6 +63,23 @@ def joined(
     return worlds
 
 
+def round_observed(
+    world: World,
+    changing: np.ndarray,
+    seen: Observations,
+    dither: np.random.Generator | None = None,
+) -> np.ndarray:
+    """``Lattice.nearest`` for the observed world: a pool that was read in fractions stays in them."""
+    pool_of, between = world.lattice.pool_of, np.zeros(changing.shape[:2], dtype=bool)
+    for at, name in enumerate(world.equations.changing):
+        if seen.noise.get(name) == 0 and (fractions := seen.values[name] % 1 > 0).any():
+            between[pool_of == pool_of[at]] |= fractions
+    kept = changing[between].clip(0)
+    world.lattice.nearest(changing, dither)
+    changing[between] = kept
+    return changing
+
+
 def make_consistent(
     pair: Sequence[Draws], factual: World, other: World, seen: Observations, timed: bool = False
 ) -> None:

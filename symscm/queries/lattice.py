@@ -12,7 +12,7 @@ class Lattice:
 
     def __init__(self, kinetics: Kinetics, typical: np.ndarray, whole: bool) -> None:
         self.start, self.typical, self.whole = kinetics.start, typical, whole
-        self.held = np.flatnonzero(kinetics.free == 0)
+        self.held, self.pool_of = np.flatnonzero(kinetics.free == 0), kinetics.parts.pool_of
         every = np.ones(len(kinetics.parts.reactions), dtype=bool)
         pools = kinetics.moves(every, np.argsort(typical, kind="stable"))
         self.pools = [(members, _integer_basis(moves) if whole else []) for members, moves in pools]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from symscm.queries.blame import WRONG_RATE_SD, Blame, RateAbduction, Reading, pseudo_inverse
-from symscm.queries.draws import alike_rows
+from symscm.queries.draws import alike_rows, round_observed
 from symscm.queries.linear import Joint, Linear, Nested, matrix_root
 from symscm.queries.worlds import World
 from symscm.runtime.arrays import span
@@ -73,7 +73,7 @@ def lna_draws(
             progress.show((done := done + len(own) * (0.5 if blame else 1)) / seen.cells)
     progress.close()
     if not copied:
-        _round(result, worlds, random)
+        _round(result, worlds, seen, random)
     return result, at_odds
 
 
@@ -119,12 +119,14 @@ def _condition(
         result[:, :, span(cells[batch])] = scatter
 
 
-def _round(result: np.ndarray, worlds: Sequence[World], random: np.random.Generator) -> None:
+def _round(
+    result: np.ndarray, worlds: Sequence[World], seen: Observations, random: np.random.Generator
+) -> None:
     """It is the effect that gets rounded, and at random, so that a small one is not lost."""
     for batch in _batches(*result.shape[2:]):
         factual, *others = part = result[:, :, batch]
         part[1:] -= factual
-        worlds[0].lattice.nearest(factual)
+        round_observed(worlds[0], factual, seen[np.arange(seen.cells)[batch]])
         for world, amounts in zip(worlds[1:], others, strict=True):
             amounts += factual
             world.lattice.nearest(amounts, random)

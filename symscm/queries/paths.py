@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symscm.queries.costs import BUDGET, cost_of_run
-from symscm.queries.draws import Draws, alike_rows, named_draws
+from symscm.queries.draws import Draws, alike_rows, named_draws, round_observed
 from symscm.queries.linear import matrix_root
 from symscm.queries.modules import simulator_of
 from symscm.queries.remote import spread_over
@@ -127,8 +127,9 @@ def path_draws(
             progress.show(cell / seen.cells)
     progress.close()
     pair = [dict(zip(worlds[0], amounts, strict=True)) for amounts in result]
-    for world, amounts in zip((factual, other), pair, strict=True) if adjusted.any() else ():
-        _round_to_states(world, amounts, adjusted, schedule, random)
+    if len(cells := np.flatnonzero(adjusted)):
+        _round_to_states(factual, pair[0], cells, seen[cells], schedule, random)
+        _round_to_states(other, pair[1], cells, Observations(len(cells), {}, {}), schedule, random)
     return pair, support
 
 
@@ -148,13 +149,20 @@ def _picked(
 
 
 def _round_to_states(
-    world: World, amounts: Draws, cells: np.ndarray, schedule: Schedule, random: np.random.Generator
+    world: World,
+    amounts: Draws,
+    cells: np.ndarray,
+    seen: Observations,
+    schedule: Schedule,
+    random: np.random.Generator,
 ) -> None:
     """Put some cells' draws back on states that can occur, in place."""
     equations = world.equations
     block = np.array([amounts[name][cells] for name in equations.changing])
     totals_may_differ = schedule.start or equations.events
-    block = np.rint(block).clip(0) if totals_may_differ else world.lattice.nearest(block, random)
+    block = (
+        np.rint(block).clip(0) if totals_may_differ else round_observed(world, block, seen, random)
+    )
     rounded = dict(zip(equations.changing, block, strict=True))
     if not schedule.timed:  # otherwise an output may read what an event or the clock has changed
         rounded = named_draws(world, block)
