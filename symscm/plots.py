@@ -30,19 +30,19 @@ def literal(text: object) -> str:
 
 
 def _most_telling(arrays: Mapping[str, np.ndarray], species: Sequence[str] | None) -> list[str]:
-    """The names asked for; or else those that vary, less the off states that mirror another."""
+    """The names asked for; or else the first that vary, and do not just mirror an earlier one."""
     if species:
         return [species] if isinstance(species, str) else list(species)
-    shown: list[str] = []
-    for name in sorted(arrays, key=lambda name: name.endswith("_off")):
-        values = arrays[name].ravel()[:10_000]
+    shown: dict[str, np.ndarray] = {}
+    for name, values in arrays.items():
+        first = values.flat[:10_000]
         if (
             len(shown) < MOST_SERIES
-            and np.nanmax(abs(arrays[name])) > 0
-            and not any(np.allclose(values, -arrays[other].ravel()[:10_000]) for other in shown)
+            and np.nanmax(abs(values)) > 0
+            and not any(np.allclose(first, -other) for other in shown.values())
         ):
-            shown.append(name)
-    return shown or list(arrays)[:1]
+            shown[name] = first
+    return list(shown) or list(arrays)[:1]
 
 
 def plot_trajectories(
@@ -55,7 +55,10 @@ def plot_trajectories(
     axes = axes or ShownFigure(figsize=(7, 4), layout="constrained").subplots()
     arrays = {str(name): values.to_numpy() for name, values in paths.items()}
     times = paths[list(paths.dims)[-1]].to_numpy()
-    names = _most_telling({name: values - values[0, 0] for name, values in arrays.items()}, species)
+    active_first = sorted(arrays, key=lambda name: arrays[name][0, 0])  # pools start switched off
+    names = _most_telling(
+        {name: arrays[name] - arrays[name][0, 0] for name in active_first}, species
+    )
     lines = []
     for name in names:
         lines += axes.plot(times, arrays[name][0], linewidth=1)
@@ -77,11 +80,13 @@ def plot_trajectories(
 
 
 def histogram(axes: Any, values: np.ndarray, **style: Any) -> None:
-    """Probabilities, with a bar for each count where the values are a few whole numbers."""
+    """Probabilities, with a bar for each value where there are a few, evenly spaced."""
     values = values[np.isfinite(values)]
-    counts = (values % 1 == 0).all() and np.ptp(values) < 80
-    bins = np.arange(values.min() - 1.5, values.max() + 2) if counts else 40
-    axes.hist(values, bins, density=True, **style)
+    gaps = np.diff(np.unique(values))
+    step = gaps[gaps > 1e-9 * np.ptp(values)].min(initial=1)
+    few = np.ptp(values) < 80 * step
+    bins = np.arange(values.min() - 1.5 * step, values.max() + 2 * step, step) if few else 40
+    axes.hist(values, bins, weights=np.full(len(values), 1 / len(values)), **style)
     axes.spines[["top", "right"]].set_visible(False)
 
 
@@ -98,7 +103,7 @@ def plot_effects(
         axes = figure.add_subplot(rows, columns, at)
         histogram(axes, arrays[name].ravel(), rwidth=0.9)
         axes.set_xlabel(f"effect on {literal(name)}")
-        axes.locator_params("x", integer=True, nbins=6)
+        axes.locator_params("x", integer=True, nbins=4)
     figure.supylabel("probability", fontsize="medium")
     figure.suptitle(literal(title), fontsize="medium")
     return figure

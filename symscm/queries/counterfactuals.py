@@ -118,7 +118,8 @@ def counterfactual(
         )
         for world in pair
     )
-    return Counterfactual(samples, factual, by_names(do), support, tuple(verdicts))
+    inactive = frozenset(list(total)[-1] for total in base.equations.totals)
+    return Counterfactual(samples, factual, by_names(do), support, tuple(verdicts), inactive)
 
 
 @dataclass(frozen=True)

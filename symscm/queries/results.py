@@ -54,6 +54,7 @@ class Counterfactual(Displayed):
     do: dict[str, Any]
     effective_size: np.ndarray  # how many independent draws or runs support each case
     verdicts: tuple[Verdict, ...]  # a later one overrides
+    inactive: frozenset[str]  # the species that follow from totals
 
     @cached_property
     def _verdict_of(self) -> list[Verdict]:
@@ -122,7 +123,8 @@ class Counterfactual(Displayed):
         names = [species] if isinstance(species, str) else species or ()
         for name in (name for name in names if name not in self.samples):
             raise unknown_name(name, "species or output", map(str, self.samples))
-        return plot_effects(self.effect, species, f"do({described(self.do)}), by {self.method}")
+        effect = self.effect[sorted(self.effect, key=self.inactive.__contains__)]
+        return plot_effects(effect, species, f"do({described(self.do)}), by {self.method}")
 
     @property
     def notes(self) -> list[str]:
