@@ -138,10 +138,11 @@ def seconds_for_a_run(simulate, single, compiles=False):
 
     if (first := timed(1)) > 8 * SECONDS and not compiles:
         return first
+    # Twice, since one disturbed timing would stop at a batch that leaves lanes or threads idle.
     runs = 1
-    while (each := timed(runs)) * runs < SECONDS / 4 and not single:
+    while (each := min(timed(runs), timed(runs))) * runs < SECONDS / 2 and not single:
         runs *= 4
-    runs = 1 if single else max(1, round(SECONDS / each))
+    runs = 1 if single else max(2, round(SECONDS / each))
     return each if each > 3 * SECONDS else min(timed(runs) for _ in range(3))
 
 
