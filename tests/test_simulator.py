@@ -315,7 +315,10 @@ def test_a_sweep(model, kernel):
     ].to_numpy().ravel() == pytest.approx([1, 5])
 
 
-def test_ctrl_c_stops_a_long_run_that_shows_progress(model, capsys):
+def test_ctrl_c_stops_a_long_run_that_shows_progress(model, capsys, request):
+    # A shell starts background jobs with SIGINT ignored, and the run would then never end.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     network = model("=> X; 1e6; X => ; X; X = 0")
     symscm.simulate(network, [0])
     threading.Timer(2.5, os.kill, [os.getpid(), signal.SIGINT]).start()
