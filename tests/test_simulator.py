@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 import tracemalloc
+import types
 
 import numpy as np
 import pandas as pd
@@ -361,7 +362,14 @@ def test_dask_gives_the_same_bits_without_a_shared_disk_and_past_a_killed_worker
 
     from symscm.presentation.cli import main
 
-    network = model(SMALL)
+    def die_on_the_first_chunk(work, *arguments):
+        try:
+            died.touch(exist_ok=False)
+        except FileExistsError:
+            return work(*arguments)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    network, died = model(SMALL), tmp_path / "died"
     options = {
         "host": "127.0.0.1",
         "dashboard_address": None,
@@ -379,12 +387,10 @@ def test_dask_gives_the_same_bits_without_a_shared_disk_and_past_a_killed_worker
             )
         )
         assert list((tmp_path / "elsewhere").rglob("*gillespie.py"))
-        killer = threading.Timer(
-            0.2, os.kill, [next(iter(client.run(os.getpid).values())), signal.SIGKILL]
-        )
-        killer.start()
-        remote = symscm.simulate(network, [5000], 2000, seed=0, executor=client)
-        assert not killer.is_alive()
+        submit = functools.partial(client.get_executor(pure=False).submit, die_on_the_first_chunk)
+        mortal = types.SimpleNamespace(submit=submit)
+        remote = symscm.simulate(network, [5000], 2000, seed=0, executor=mortal)
+        assert died.exists()
         assert remote.identical(symscm.simulate(network, [5000], 2000, seed=0))
         command = ["simulate", str(tmp_path / "typed.ant"), "--until", "1", "--seed", "0"]
         printed = [
