@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXAMPLES := switch mapk mapk2 mapk3 mapk_double igf feedback
+EXAMPLES := mapk igf telegraph
 
 .PHONY: demo test lint wheel generated conformance calibration inference paper bench timings
 

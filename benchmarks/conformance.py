@@ -6,7 +6,7 @@ import traceback
 
 import pandas as pd
 
-from benchmarks import corpora
+from tests import corpora
 
 
 def run(group, judge, case):

@@ -8,7 +8,7 @@ import sympy
 
 import symscm
 from benchmarks.calibration import PAPER_CASES
-from symscm.readers.examples import switches
+from symscm.io.examples import switches
 
 
 def process_cells(network, count, seed, do=None):

@@ -4,8 +4,8 @@ import numpy as np
 import sympy
 
 import symscm
-from benchmarks.corpora import SHARED
-from symscm.readers.examples import switches
+from symscm.io.examples import switches
+from tests.corpora import SHARED
 
 
 def shared(name):

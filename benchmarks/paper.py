@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import symscm
-from symscm.plots import histogram, plot_graph, plot_trajectories
+from symscm.presentation.plots import histogram, plot_graph, plot_trajectories
 
 PICTURES = Path(__file__).parents[1] / "docs" / "pictures"
 TIME, REPETITIONS = 100, 50

@@ -23,6 +23,14 @@ def cache_folder() -> Path:
     return _private_folder(Path(chosen) / _build_hash())
 
 
+def cache_entry(name: str) -> Path:
+    """A folder of the cache, marked as just used. Entries are pruned whole, the least used first."""
+    folder = cache_folder() / name
+    folder.mkdir(exist_ok=True)
+    folder.touch()
+    return folder
+
+
 @functools.cache
 def _private_folder(folder: Path) -> Path:
     try:

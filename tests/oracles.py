@@ -10,7 +10,7 @@ import sympy
 from scipy import sparse, stats
 from scipy.sparse.linalg import spsolve
 
-from benchmarks.corpora import CORPORA
+from tests.corpora import CORPORA
 
 # In CI a missing corpus is a failure, not a skip.
 needs_corpora = pytest.mark.skipif(

@@ -7,13 +7,11 @@ import functools
 import graphlib
 import itertools
 import re
-import subprocess
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from symscm import runtime
-from symscm.runtime.errors import SymscmError
 
 _PREFIX = f"{runtime.__name__}."
 
@@ -40,8 +38,13 @@ def _module(name: str) -> _Module:
     tree, lines = ast.parse(source), source.splitlines(keepends=True)
     imports, needs, definitions = [], [], []
     for previous, node in itertools.pairwise(tree.body):
-        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith(_PREFIX):
-            needs.append((node.module or "").removeprefix(_PREFIX))
+        if isinstance(node, ast.ImportFrom) and node.level:
+            other = ".".join([*name.split(".")[: -node.level], node.module or ""])
+            if other.startswith(("scm.", "simulator.")):
+                needs.append(other)
+            else:
+                node.level, node.module = 0, _PREFIX + other
+                imports.append(ast.unparse(node))
         elif isinstance(node, ast.Import | ast.ImportFrom):
             imports.append(ast.unparse(node))
         else:
@@ -103,7 +106,14 @@ def embed(
         if found and found not in kept:
             kept.add(found)
             pending += found.uses
-    imports: list[str] = []
+    imports = [
+        "from symscm.runtime.arrays import absolute, acos, acosh, asin, asinh, atan, atanh, ceil, cos",
+        "from symscm.runtime.arrays import cosh, exp, factorial, floor, log, maximum, minimum, sign",
+        "from symscm.runtime.arrays import sin, sinh, sqrt, tan, tanh, where",
+        "from symscm.runtime.equations import Equations, Event, Reaction",
+        "from symscm.runtime.errors import NoEquilibriumError, SymscmError",
+        "from symscm.runtime.interventions import Initial, Reservoir, Scale, Target",
+    ]
     before: list[str] = []
     after: list[str] = []
     for name in order:
@@ -115,25 +125,3 @@ def embed(
             )
             (before if name == "equations" else after).append(f"{heading}\n{text}")
     return Embedded("\n".join(sorted(set(imports))), "\n\n".join(before), "\n\n".join(after))
-
-
-def tidy(source: str) -> str:
-    """Merge and prune the imports, and lay the code out as the rest of the project is."""
-    from ruff.__main__ import find_ruff_bin
-
-    common = [
-        "--isolated",
-        "--no-cache",
-        "--quiet",
-        "--line-length=100",
-        "--target-version=py311",
-        "-",
-    ]
-    for command in (["check", "--fix-only", "--select", "I,F401"], ["format"]):
-        done = subprocess.run(
-            [find_ruff_bin(), *command, *common], input=source.encode(), capture_output=True
-        )
-        if done.returncode:
-            raise SymscmError(f"ruff could not lay out the generated code: {done.stderr.decode()}")
-        source = done.stdout.decode()
-    return source

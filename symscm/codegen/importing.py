@@ -2,39 +2,40 @@
 
 from __future__ import annotations
 
+import importlib.machinery
 import importlib.util
 import sys
 import threading
 from collections.abc import Callable
 from types import ModuleType
 
-from symscm.runtime import errors
-from symscm.runtime.resources import waiting
-from symscm.storage import cache_folder, write_whole
+from symscm.runtime.progress import waiting
+from symscm.storage import cache_entry, write_whole
+
+# Where generated code finds the runtime: in its own folder, or in the library, which shares one.
+COPIED_RUNTIME, LIBRARY_RUNTIME = "._runtime", "symscm.runtime"
 
 _IMPORTING = threading.RLock()
 
 
-def import_generated(key: str, source: Callable[[], str]) -> ModuleType:
-    """The module for a key that names its content. ``source`` is called only on a cache miss."""
-    name = f"symscm_{key}"
+def import_generated(key: str, module: str, source: Callable[[], str]) -> ModuleType:
+    """One module of the package whose content ``key`` names. ``source`` is called on a cache miss.
+
+    A module that imports another of its package needs that one to have been imported before.
+    """
+    package = f"symscm_{key}"
+    name = f"{package}.{module}"
     with _IMPORTING:
         if name not in sys.modules:
-            path = cache_folder() / f"{name}.py"
+            path = cache_entry(package) / f"{module}.py"
             if not path.exists():
                 with waiting("Generating code"):
                     write_whole(path, source().encode())
-            spec = importlib.util.spec_from_file_location(name, path)
-            assert spec and spec.loader
-            module = sys.modules[name] = importlib.util.module_from_spec(spec)
-            try:
-                with waiting("Loading generated code"):
-                    spec.loader.exec_module(module)
-            except BaseException:
-                del sys.modules[name]
-                raise
-            # A standalone file has its own copies of the errors; here it raises the library's.
-            vars(module).update(
-                SymscmError=errors.SymscmError, NoEquilibriumError=errors.NoEquilibriumError
-            )
+                importlib.invalidate_caches()
+            if package not in sys.modules:
+                spec = importlib.machinery.ModuleSpec(package, None, is_package=True)
+                sys.modules[package] = importlib.util.module_from_spec(spec)
+            sys.modules[package].__path__ = [str(path.parent)]
+            with waiting("Loading generated code"):
+                importlib.import_module(name)
         return sys.modules[name]

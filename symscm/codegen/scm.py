@@ -10,8 +10,9 @@ from typing import Any
 
 import sympy
 
-from symscm.codegen.embedding import embed, tidy
+from symscm.codegen.embedding import embed
 from symscm.codegen.equations import equation_tables, printer_for
+from symscm.codegen.layout import tidy
 from symscm.codegen.printer import PythonPrinter, identifier
 from symscm.derivation import Block, Derivation
 from symscm.derivation.mechanism import Call

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 
-from symscm.codegen.embedding import embed, tidy
+from symscm.codegen.embedding import embed
 from symscm.codegen.equations import equation_tables, printer_for
+from symscm.codegen.layout import tidy
 from symscm.codegen.printer import identifier
 from symscm.network import Network
 from symscm.templating import render

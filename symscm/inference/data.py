@@ -10,9 +10,9 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
+from symscm.io.tables import read_table
 from symscm.network import Network
 from symscm.queries.draws import alike_rows
-from symscm.readers.tables import read_table
 from symscm.runtime.errors import SymscmError, unknown_name
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame

@@ -22,19 +22,19 @@ from symscm.derivation.derivation import causal_graph
 from symscm.derivation.notation import Line
 from symscm.derivation.printing import latex_rows
 from symscm.network import Network
-from symscm.plots import plot_graph, plot_trajectories
+from symscm.presentation.display import table_html
+from symscm.presentation.plots import plot_graph, plot_trajectories
 from symscm.queries import effects
 from symscm.queries.cases import as_table
 from symscm.queries.compiling import derive, regulation
 from symscm.queries.costs import BUDGET, cost_of_run
 from symscm.queries.counterfactuals import counterfactual
-from symscm.queries.display import table_html
 from symscm.queries.simulation import simulate
 from symscm.queries.validation import validate
 from symscm.queries.worlds import World, world_of
 from symscm.runtime.errors import SymscmError, SymscmWarning
 from symscm.runtime.interventions import Do
-from symscm.runtime.resources import waiting
+from symscm.runtime.progress import waiting
 from symscm.storage import write_whole
 from symscm.templating import render
 

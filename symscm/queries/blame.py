@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from symscm.queries.linear import Linear
 from symscm.queries.worlds import World
 from symscm.runtime.errors import NoEquilibriumError
-from symscm.runtime.settling import named_amounts
+from symscm.runtime.numerics.equilibrium import named_amounts
+from symscm.runtime.numerics.linear_noise import Linear
 
 # The prior on each mechanism's log rate is heavy-tailed: nearly always 0, and otherwise wide.
 SURPRISE = 5.8  # the fall in chi-squared that blames a mechanism, where there is one reading

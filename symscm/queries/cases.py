@@ -10,13 +10,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from symscm.io.tables import read_table
 from symscm.queries.blame import Reading
 from symscm.queries.draws import alike_rows
-from symscm.queries.linear import Linear
 from symscm.queries.worlds import World, world_of
-from symscm.readers.tables import read_table
 from symscm.runtime.errors import SymscmError, warn
-from symscm.runtime.interventions import Do, Initial, by_names, form_of, merged
+from symscm.runtime.interventions import Do, Initial, by_names, merged
+from symscm.runtime.numerics.linear_noise import Linear
+from symscm.runtime.numerics.steady_state import settle
 from symscm.runtime.observations import (
     Noise,
     Observations,
@@ -24,7 +25,6 @@ from symscm.runtime.observations import (
     impossible,
     read_observations,
 )
-from symscm.runtime.steady import settle
 
 Observed: TypeAlias = Mapping[Any, Any] | pd.DataFrame | str | os.PathLike[str] | None
 Conditions = dict[str, np.ndarray]  # what each cell was under, by name; NaN is nothing
@@ -147,10 +147,7 @@ def _started_from(world: World, state: np.ndarray, do: dict[str, Any]) -> tuple[
     moved = restarted_at(world, state)
     pools = ([species.name for species in pool.species] for pool in world.network.pools)
     as_usual = {
-        s
-        for pool in pools
-        if any(form_of(do.get(name)) == "Initial" for name in pool)
-        for s in pool
+        s for pool in pools if any(isinstance(do.get(name), Initial) for name in pool) for s in pool
     }
     kept = {name: action for name, action in moved.items() if name not in as_usual}
     factual = world_of(world.network, world.do | moved)

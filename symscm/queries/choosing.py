@@ -9,8 +9,9 @@ from symscm.queries import METHODS
 from symscm.queries.costs import BUDGET
 from symscm.queries.worlds import World
 from symscm.runtime.errors import SymscmError, unknown_name, warn
-from symscm.runtime.resources import MAX_EVENTS, waiting
-from symscm.runtime.steady import NegativeAmountError
+from symscm.runtime.numerics.steady_state import NegativeAmountError
+from symscm.runtime.progress import waiting
+from symscm.runtime.simulator.limits import MAX_EVENTS
 
 CHOSEN = "it was asked for"
 TIMED = "the question is about a given time"

@@ -19,9 +19,9 @@ from symscm.network import Network
 from symscm.queries.modules import check_network, module_key
 from symscm.queries.worlds import World, world_of
 from symscm.runtime.errors import SymscmError, warn
-from symscm.runtime.resources import waiting
-from symscm.runtime.roots import growth_rates
-from symscm.runtime.steady import NegativeAmountError
+from symscm.runtime.numerics.roots import growth_rates
+from symscm.runtime.numerics.steady_state import NegativeAmountError
+from symscm.runtime.progress import waiting
 from symscm.templating import render
 
 
@@ -113,7 +113,7 @@ def generate(network: Network, folder: str | os.PathLike[str] = "generated") -> 
 
 def scm_of(network: Network) -> ModuleType:
     """The generated SCM. Its laws are symbolic, so each query checks the equilibrium under its own `do`."""
-    return import_generated(module_key(network, "scm"), lambda: scm_source(laws_of(network)))
+    return import_generated(module_key(network), "scm", lambda: scm_source(laws_of(network)))
 
 
 @functools.lru_cache(maxsize=16)

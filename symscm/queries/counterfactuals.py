@@ -23,8 +23,8 @@ from symscm.queries.worlds import World, world_of
 from symscm.runtime.arrays import span
 from symscm.runtime.errors import SymscmError, check_count, random_generator, warn
 from symscm.runtime.interventions import Do, by_names
+from symscm.runtime.memory import check_fits
 from symscm.runtime.observations import Noise, Observations
-from symscm.runtime.resources import check_fits
 
 
 def counterfactual(

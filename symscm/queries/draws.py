@@ -10,9 +10,9 @@ import numpy as np
 from symscm.queries.reach import moved_names
 from symscm.queries.worlds import World
 from symscm.runtime.arrays import span
+from symscm.runtime.memory import allocate
+from symscm.runtime.numerics.equilibrium import named_amounts
 from symscm.runtime.observations import Observations
-from symscm.runtime.resources import allocate
-from symscm.runtime.settling import named_amounts
 
 Draws = dict[str, np.ndarray]  # each broadcasts to (cell, draw)
 

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from symscm.network import Network
+from symscm.presentation.display import described
 from symscm.queries.cases import Observed, alike_cells, as_table, checked, read_observed
 from symscm.queries.counterfactuals import counterfactual
-from symscm.queries.display import described
 from symscm.queries.draws import make_consistent, named_draws
 from symscm.queries.lna import lna_draws
 from symscm.queries.results import interval
@@ -26,7 +26,7 @@ from symscm.runtime.errors import (
 )
 from symscm.runtime.interventions import Do, Scale, by_names
 from symscm.runtime.observations import Noise
-from symscm.runtime.resources import Progress
+from symscm.runtime.progress import Progress
 
 
 def _readable(world: World, names: Sequence[Any]) -> list[str]:

@@ -9,11 +9,12 @@ import numpy as np
 
 from symscm.queries.blame import WRONG_RATE_SD, Blame, RateAbduction, Reading, pseudo_inverse
 from symscm.queries.draws import alike_rows, round_observed
-from symscm.queries.linear import Joint, Linear, Nested, matrix_root
 from symscm.queries.worlds import World
 from symscm.runtime.arrays import span
+from symscm.runtime.memory import allocate
+from symscm.runtime.numerics.linear_noise import Joint, Linear, Nested, matrix_root
 from symscm.runtime.observations import Observations, impossible
-from symscm.runtime.resources import Progress, allocate, waiting
+from symscm.runtime.progress import Progress, waiting
 
 BATCH = 8000  # draws at a time, over all cells: their arrays stay in the cache
 

@@ -15,9 +15,9 @@ def check_network(network: object) -> None:
         raise SymscmError(f"{network!r} is not a Network. Read it with symscm.load first.")
 
 
-def module_key(network: Network, kind: str) -> str:
+def module_key(network: Network) -> str:
     check_network(network)
-    return f"{network.fingerprint[:24]}_{kind}"
+    return network.fingerprint[:24]
 
 
 def equations_of(network: Network) -> Equations:
@@ -26,7 +26,7 @@ def equations_of(network: Network) -> Equations:
 
         return equations_source(network)
 
-    return import_generated(module_key(network, "equations"), source).EQUATIONS
+    return import_generated(module_key(network), "equations", source).EQUATIONS
 
 
 def simulator_of(network: Network) -> ModuleType:
@@ -35,4 +35,4 @@ def simulator_of(network: Network) -> ModuleType:
 
         return simulator_source(network)
 
-    return import_generated(module_key(network, "gillespie"), source)
+    return import_generated(module_key(network), "gillespie", source)

@@ -11,14 +11,16 @@ import numpy as np
 
 from symscm.queries.costs import BUDGET, cost_of_run
 from symscm.queries.draws import Draws, alike_rows, named_draws, round_observed
-from symscm.queries.linear import matrix_root
 from symscm.queries.modules import simulator_of
 from symscm.queries.remote import spread_over
 from symscm.queries.simulation import named_paths, recorded_names
 from symscm.queries.worlds import World
 from symscm.runtime.errors import SymscmError, listing
+from symscm.runtime.memory import allocate
+from symscm.runtime.numerics.linear_noise import matrix_root
 from symscm.runtime.observations import Observations
-from symscm.runtime.resources import MAX_EVENTS, Progress, allocate
+from symscm.runtime.progress import Progress
+from symscm.runtime.simulator.limits import MAX_EVENTS
 
 SNAPSHOTS = 40_000  # of twins, to condition on
 FEWEST_SNAPSHOTS = 2_000

@@ -13,7 +13,7 @@ from typing import Any
 
 from symscm.codegen.importing import import_generated
 from symscm.runtime.errors import SymscmError
-from symscm.runtime.resources import Progress
+from symscm.runtime.progress import Progress
 
 IN_FLIGHT = 128  # chunks at a time, which bounds the memory of results that wait their turn
 
@@ -29,7 +29,7 @@ def spread_over(executor: Any, simulator: ModuleType) -> Callable | None:
             f"executor is {executor!r}. Give a Dask client or a concurrent.futures executor."
         )
     # The source travels with the work, so workers need no shared disk.
-    key = simulator.__name__.removeprefix("symscm_")
+    key = simulator.__name__.removeprefix("symscm_").partition(".")[0]
     source = Path(str(simulator.__file__)).read_text("utf-8")
 
     def spread(work: Callable, chunks: Iterable[Any]) -> Iterator[Any]:
@@ -67,5 +67,5 @@ def _was_lost(future: concurrent.futures.Future) -> bool:
 
 
 def run_remotely(key: str, source: str, function: str, job: dict[str, Any]) -> Any:
-    simulator = import_generated(key, lambda: source)
+    simulator = import_generated(key, "gillespie", lambda: source)
     return getattr(simulator, function)(simulator.Job(**job))

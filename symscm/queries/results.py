@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from symscm.queries.display import Displayed, described
+from symscm.presentation.display import Displayed, described
 from symscm.queries.draws import compact
 from symscm.runtime.arrays import stack
 from symscm.runtime.errors import SymscmError, listing, unknown_name
@@ -118,7 +118,7 @@ class Counterfactual(Displayed):
 
     def plot(self, species: Sequence[str] | None = None) -> Any:
         """Histograms of the effect, on the species named or else on those that it moves."""
-        from symscm.plots import plot_effects
+        from symscm.presentation.plots import plot_effects
 
         names = [species] if isinstance(species, str) else species or ()
         for name in (name for name in names if name not in self.samples):

@@ -15,8 +15,8 @@ from symscm.queries.simulation import simulate
 from symscm.queries.worlds import World, world_of
 from symscm.runtime.errors import check_count, random_generator, warn
 from symscm.runtime.interventions import Do
+from symscm.runtime.numerics.equilibrium import named_amounts
 from symscm.runtime.observations import Observations
-from symscm.runtime.settling import named_amounts
 
 
 def equilibrium(network: Network, do: Do | None = None) -> pd.Series:

@@ -11,15 +11,21 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from symscm.io.tables import read_table
 from symscm.network import Network
 from symscm.network.algebra import fresh_name
 from symscm.queries.modules import simulator_of
 from symscm.queries.remote import spread_over
-from symscm.readers.tables import read_table
 from symscm.runtime.equations import CLOCK, Equations
 from symscm.runtime.errors import SymscmError, check_count, unknown_name
-from symscm.runtime.interventions import Do, by_names, form_of, value_of, with_value
-from symscm.runtime.resources import MAX_EVENTS
+from symscm.runtime.interventions import (
+    Do,
+    Target,
+    by_names,
+    value_of,
+    with_value,
+)
+from symscm.runtime.simulator.limits import MAX_EVENTS
 
 
 def simulate(
@@ -154,7 +160,7 @@ def sweep(
         )
     actions = by_names(over)
     for name, action in actions.items():
-        if form_of(action) == "Target" or name in by_names(do):
+        if isinstance(action, Target) or name in by_names(do):
             raise SymscmError(
                 f"{name} cannot be swept while it has a Target or is in do. Sweep a rate."
             )

@@ -16,10 +16,11 @@ from symscm.queries.reach import moved_names
 from symscm.queries.worlds import World
 from symscm.runtime.arrays import plain, span
 from symscm.runtime.errors import SymscmError, warn
-from symscm.runtime.interventions import form_of
+from symscm.runtime.interventions import Initial, Reservoir
+from symscm.runtime.memory import allocate
+from symscm.runtime.numerics.steady_state import NegativeAmountError
 from symscm.runtime.observations import Observations
-from symscm.runtime.resources import Progress, allocate
-from symscm.runtime.steady import NegativeAmountError
+from symscm.runtime.progress import Progress
 
 BATCH = 1 << 17  # draws at a time, over all cells: their arrays stay in the cache
 
@@ -32,13 +33,13 @@ def scm_for(world: World) -> tuple[ModuleType, dict[str, Any]]:
         if not all(block.mechanism.exact for block in laws_of(world.network).blocks):
             raise
     supplies = {
-        name: action.value for name, action in world.do.items() if form_of(action) == "Reservoir"
+        name: action.value for name, action in world.do.items() if isinstance(action, Reservoir)
     }
     network = world.network.with_reservoirs(supplies) if supplies else world.network
     do = world.do
     if world.settles and world.other_states:
         # With its parents held still from the start, a pool could settle in another state.
-        lasting = {name: action for name, action in do.items() if form_of(action) != "Initial"}
+        lasting = {name: action for name, action in do.items() if not isinstance(action, Initial)}
         do = restarted_at(world, world.steady.amounts) | lasting
         if any(block.mechanism.family == "birth-death" for block in laws_of(network).blocks):
             warn(

@@ -13,10 +13,10 @@ from scipy import stats
 
 from symscm.derivation import Block, Survey
 from symscm.network import Network
+from symscm.presentation.display import Displayed, described
 from symscm.queries.compiling import derive
 from symscm.queries.costs import BUDGET, cost_of_run
 from symscm.queries.counterfactuals import counterfactual
-from symscm.queries.display import Displayed, described
 from symscm.queries.paths import Schedule, twin_snapshots
 from symscm.queries.reach import reached
 from symscm.queries.results import Counterfactual

@@ -12,18 +12,19 @@ import networkx
 import numpy as np
 
 from symscm.network import Network
-from symscm.queries.lattice import Lattice
-from symscm.queries.linear import Linear, matrix_root
 from symscm.queries.modules import check_network, equations_of
-from symscm.queries.stable_states import MOST_SEARCHED_SPECIES, other_stable_states
-from symscm.runtime.counting import in_counts
 from symscm.runtime.equations import Equations
 from symscm.runtime.errors import NoEquilibriumError, SymscmError, listing
-from symscm.runtime.interventions import Do, Setting, by_names, resolve, value_of, with_value
-from symscm.runtime.kinetics import Kinetics
-from symscm.runtime.resources import waiting
-from symscm.runtime.settling import named_amounts, targets_solved, whole_kinetics
-from symscm.runtime.steady import Steady, settle
+from symscm.runtime.interventions import Do, by_names, resolve, solve_targets, value_of, with_value
+from symscm.runtime.numerics.equilibrium import named_amounts, whole_kinetics
+from symscm.runtime.numerics.kinetics import Kinetics
+from symscm.runtime.numerics.lattice import Lattice
+from symscm.runtime.numerics.linear_noise import Linear, matrix_root
+from symscm.runtime.numerics.stable_states import MOST_SEARCHED_SPECIES, other_stable_states
+from symscm.runtime.numerics.steady_state import Steady, settle
+from symscm.runtime.progress import waiting
+from symscm.runtime.setting import Setting
+from symscm.runtime.whole_molecules import in_counts
 
 FEW_MOLECULES = 2.5  # a mean this few standard deviations from zero is not Gaussian
 STRONG_CURVATURE = 0.3  # nor is one that fluctuations shift by this many
@@ -199,7 +200,7 @@ def world_of(network: Network, do: Do | None = None) -> World:
 
 @functools.lru_cache(maxsize=64)
 def _world(network: Network, actions: tuple[tuple[str, Any], ...]) -> World:
-    world = World(network, targets_solved(equations_of(network), dict(actions)))
+    world = World(network, solve_targets(equations_of(network), dict(actions)))
     _ = world.setting  # a bad `do` is refused before any other work
     return world
 

@@ -1,5 +1,4 @@
-"""Model-independent code. Generated files embed the parts of it that they need, as text.
+"""Code that serves every network. A generated package has a copy of it, named ``_runtime``.
 
-So a top-level name must be unique among the modules of one file. Annotations are not postponed:
-dataclasses would then fail in a module that is loaded from its path, outside sys.modules.
+So its imports are relative, and it needs neither SymPy nor pandas.
 """

@@ -7,17 +7,13 @@ from typing import Any
 
 import numpy as np
 
+# Where the library is installed, a generated package raises its classes: one `except` serves both.
+try:
+    from symscm.runtime.exceptions import NoEquilibriumError, SymscmError, SymscmWarning
+except ImportError:
+    from .exceptions import NoEquilibriumError, SymscmError, SymscmWarning
 
-class SymscmError(ValueError):
-    """A model or a question that cannot be answered as it stands."""
-
-
-class NoEquilibriumError(SymscmError):
-    """The network grows without bound, oscillates, or does not settle for another reason."""
-
-
-class SymscmWarning(UserWarning):
-    """Something about an answer that its user must know."""
+__all__ = ["NoEquilibriumError", "SymscmError", "SymscmWarning"]
 
 
 def warn(note: str) -> None:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from symscm.runtime.arrays import plain, span
-from symscm.runtime.equations import Equations
-from symscm.runtime.errors import SymscmError, listing, unknown_name
-from symscm.runtime.interventions import Setting
+from .arrays import plain, span
+from .equations import Equations
+from .errors import SymscmError, listing, unknown_name
+from .setting import Setting
 
 Noise = float | Mapping[Any, float]  # the standard deviation of measurement, for all or by name
 

@@ -9,20 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from symscm.runtime.errors import check_count, unknown_name
-from symscm.runtime.interventions import Do, Setting, merged
-from symscm.runtime.observations import (
+from ..errors import check_count, unknown_name
+from ..interventions import Do, both_worlds
+from ..observations import (
     Noise,
     Observations,
     completed,
     read_observations,
 )
-from symscm.runtime.scm.first_order import tensor
-from symscm.runtime.scm.network import EQUATIONS
-from symscm.runtime.scm.particles import Abduction, Sampler
-from symscm.runtime.scm.sites import Normal
-from symscm.runtime.scm.structure import Amounts, as_method, generator_for, setting_for, unfold
-from symscm.runtime.scm.variational import fitted_noise
+from ..setting import Setting
+from .first_order import tensor
+from .network import EQUATIONS
+from .particles import Abduction, Sampler
+from .sites import Normal
+from .structure import Amounts, as_method, generator_for, setting_for, unfold
+from .variational import fitted_noise
 
 MOST_PARTICLES = 4_000_000  # over all cells of one call
 PILOT_PARTICLES = 100
@@ -50,10 +51,11 @@ def counterfactual(
 ) -> Counterfactual:
     """What the observed cells would have been under ``do``. The other arguments are ``abduct``'s."""
     random = generator_for(seed)
+    given, do = both_worlds(EQUATIONS, given, do)
     abduction = abduct(
         observed, draws, method, random, noise=noise, given=given, inference=inference
     )
-    return predict(abduction, merged(given, do), method, random)
+    return predict(abduction, do, method, random)
 
 
 def predict(

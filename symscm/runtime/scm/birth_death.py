@@ -9,11 +9,11 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from symscm.runtime.arrays import Array, floats, namespace, plain, where
-from symscm.runtime.errors import NoEquilibriumError
-from symscm.runtime.scm.first_order import tensor
-from symscm.runtime.scm.gaussian import Cases, Gaussian
-from symscm.runtime.scm.sites import Count, Scene
+from ..arrays import Array, floats, namespace, plain, where
+from ..errors import NoEquilibriumError
+from .first_order import tensor
+from .gaussian import Cases, Gaussian
+from .sites import Count, Scene
 
 WIDEST_CHAIN = 4096  # states on each side of the centre; a wider law is Gaussian to about 0.1%
 NEGLIGIBLE = 40.0  # how far, in logarithms, a table's edges lie below what is asked about

@@ -10,8 +10,8 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from symscm.runtime.arrays import plain
-from symscm.runtime.scm.sites import Count
+from ..arrays import plain
+from .sites import Count
 
 
 def _tail_score(

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from symscm.runtime.arrays import stack
-from symscm.runtime.errors import NoEquilibriumError, SymscmError, listing
-from symscm.runtime.scm.counts import BinomialCount, PoissonCount
-from symscm.runtime.scm.sites import Scene
+from ..arrays import stack
+from ..errors import NoEquilibriumError, SymscmError, listing
+from .counts import BinomialCount, PoissonCount
+from .sites import Scene
 
 Moves = Mapping[tuple[str | None, str | None], Tensor]  # rates by (from, to); None is outside
 

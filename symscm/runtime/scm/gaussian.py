@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from symscm.runtime.arrays import Array, distinct, floats, namespace, plain, stack
-from symscm.runtime.errors import NoEquilibriumError, listing
-from symscm.runtime.kinetics import Kinetics, lyapunov
-from symscm.runtime.roots import growth_rates, newton
-from symscm.runtime.scm.first_order import tensor
-from symscm.runtime.scm.sites import Normal, Scene
-from symscm.runtime.steady import Steady, settle
+from ..arrays import Array, distinct, floats, namespace, plain, stack
+from ..errors import NoEquilibriumError, listing
+from ..numerics.kinetics import Kinetics, lyapunov
+from ..numerics.roots import growth_rates, newton
+from ..numerics.steady_state import Steady, settle
+from .first_order import tensor
+from .sites import Normal, Scene
 
 
 class Cases:

@@ -10,12 +10,13 @@ import torch
 from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
-from symscm.runtime.errors import SymscmError, listing
-from symscm.runtime.interventions import Do, Setting
-from symscm.runtime.scm.first_order import tensor
-from symscm.runtime.scm.network import EQUATIONS, MECHANISMS
-from symscm.runtime.scm.sites import Count, Normal
-from symscm.runtime.scm.structure import Amounts, as_method, setting_for, unfold
+from ..errors import SymscmError, listing
+from ..interventions import Do
+from ..setting import Setting
+from .first_order import tensor
+from .network import EQUATIONS, MECHANISMS
+from .sites import Count, Normal
+from .structure import Amounts, as_method, setting_for, unfold
 
 
 def model(do: Do | None = None) -> Amounts:

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from symscm.runtime.equations import Equations, Law
-from symscm.runtime.scm.first_order import Binomial
+from ..equations import Equations, Law
+from .first_order import Binomial
 
 EQUATIONS = Equations(
     species=("off", "on"),

@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from symscm.runtime.arrays import plain
-from symscm.runtime.errors import SymscmError, listing
-from symscm.runtime.interventions import Setting
-from symscm.runtime.observations import (
+from ..arrays import plain
+from ..errors import SymscmError, listing
+from ..observations import (
     Observations,
     impossible,
 )
-from symscm.runtime.scm.first_order import tensor
-from symscm.runtime.scm.network import EQUATIONS
-from symscm.runtime.scm.sites import Count, Normal
-from symscm.runtime.scm.structure import Amounts, as_method, unfold
+from ..setting import Setting
+from .first_order import tensor
+from .network import EQUATIONS
+from .sites import Count, Normal
+from .structure import Amounts, as_method, unfold
 
 LEAST_EFFECTIVE_SIZE = 10
 RELAXATION = 0.5  # the error, in molecules, that stands in for an exact match where none can occur

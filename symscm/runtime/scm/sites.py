@@ -15,10 +15,10 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from symscm.runtime.arrays import distinct, plain
-from symscm.runtime.equations import Equations
-from symscm.runtime.errors import SymscmError
-from symscm.runtime.interventions import Setting
+from ..arrays import distinct, plain
+from ..equations import Equations
+from ..errors import SymscmError
+from ..setting import Setting
 
 SMALLEST_DIRECT_CHANCE = -18.0  # a count that is rarer, in logarithms, is abducted in logarithms
 

@@ -8,27 +8,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from symscm.runtime.counting import in_counts, scale_advice
-from symscm.runtime.errors import (
+from ..errors import (
     NoEquilibriumError,
     SymscmError,
     check_count,
     random_generator,
     unknown_name,
 )
-from symscm.runtime.interventions import (
+from ..interventions import (
     Do,
-    Setting,
+    Reservoir,
     by_names,
-    form_of,
     resolve,
+    solve_targets,
     value_of,
     with_value,
 )
-from symscm.runtime.scm.first_order import tensor
-from symscm.runtime.scm.network import EQUATIONS, MECHANISMS, TOTALS
-from symscm.runtime.scm.sites import Normal, Scene
-from symscm.runtime.targets import solve_targets
+from ..setting import Setting
+from ..whole_molecules import in_counts, scale_advice
+from .first_order import tensor
+from .network import EQUATIONS, MECHANISMS, TOTALS
+from .sites import Normal, Scene
 
 Amounts = dict[str, Tensor]
 Draw = Callable[[str, Normal], Tensor]
@@ -43,9 +43,9 @@ def setting_for(do: Do | None, method: str = "gaussian", per_cell: bool = False)
     """The numbers under ``do`` as tensors. With ``per_cell``, a vector has one value for each cell."""
     if method not in METHODS:
         raise unknown_name(method, "method", METHODS)
-    actions = solve_targets(EQUATIONS, do, lambda setting: _expected(_as_tensors(setting)))
+    actions = solve_targets(EQUATIONS, do)
     for name, action in actions.items():
-        if form_of(action) == "Reservoir":
+        if isinstance(action, Reservoir):
             raise SymscmError(
                 f"A Reservoir of {name} changes which laws hold. Generate the code of "
                 f"network.with_reservoirs({{{name!r}: amount}}), or ask through symscm."

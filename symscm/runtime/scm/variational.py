@@ -6,16 +6,16 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from symscm.runtime.errors import SymscmError
-from symscm.runtime.interventions import Setting
-from symscm.runtime.observations import (
+from ..errors import SymscmError
+from ..observations import (
     Observations,
 )
-from symscm.runtime.scm.first_order import tensor
-from symscm.runtime.scm.models import noise_site
-from symscm.runtime.scm.particles import RELAXATION
-from symscm.runtime.scm.sites import Normal
-from symscm.runtime.scm.structure import Amounts, as_method, unfold
+from ..setting import Setting
+from .first_order import tensor
+from .models import noise_site
+from .particles import RELAXATION
+from .sites import Normal
+from .structure import Amounts, as_method, unfold
 
 
 def fitted_noise(

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from symscm.runtime.errors import SymscmError, listing, unknown_name
-from symscm.runtime.interventions import Do, resolve
-from symscm.runtime.resources import MAX_EVENTS
-from symscm.runtime.settling import equilibrium_of, targets_solved
-from symscm.runtime.simulator.jobs import (
+from ..errors import SymscmError, listing, unknown_name
+from ..interventions import Do, resolve, solve_targets
+from ..numerics.equilibrium import equilibrium_of
+from .jobs import (
     Job,
     list_events,
     on_threads,
     run_chunk,
 )
-from symscm.runtime.simulator.network import EQUATIONS
-from symscm.runtime.simulator.runners import EventPath, ReplayRunner, Runner, Spread
+from .limits import MAX_EVENTS
+from .network import EQUATIONS
+from .runners import EventPath, ReplayRunner, Runner, Spread
 
 
 def simulate(
@@ -148,4 +148,4 @@ def replay(
 
 def equilibrium(do: Do | None = None) -> dict[str, float]:
     """The deterministic steady state that the initial state leads to."""
-    return equilibrium_of(EQUATIONS, resolve(EQUATIONS, targets_solved(EQUATIONS, do)))
+    return equilibrium_of(EQUATIONS, resolve(EQUATIONS, solve_targets(EQUATIONS, do)))

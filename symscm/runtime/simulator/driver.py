@@ -10,8 +10,8 @@ from typing import Any
 import numba
 import numpy as np
 
-from symscm.runtime.simulator.lanes import LANES, LONGEST_BURST, advance, begin_run
-from symscm.runtime.simulator.step import (
+from .lanes import LANES, LONGEST_BURST, advance, begin_run
+from .step import (
     ARRIVAL_ROW,
     FIRED_ROW,
     FIRST_WORLD_ROW,

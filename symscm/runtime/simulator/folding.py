@@ -8,9 +8,9 @@ import operator
 from collections.abc import Callable, Container, Iterator
 from typing import Any
 
-from symscm.runtime.arrays import elementwise
-from symscm.runtime.equations import Equations, Law
-from symscm.runtime.simulator.tracing import Traced
+from ..arrays import elementwise
+from ..equations import Equations, Law
+from .tracing import Traced
 
 Tree = Any  # a number, a name, or (operation, *trees); ("fixed", tree) is looked up like a name
 LONGEST_FOLDED_LAW = 1800  # in bytes of code; the tree of a longer one is too deep to walk

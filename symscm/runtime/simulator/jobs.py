@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from symscm.runtime.equations import CLOCK
-from symscm.runtime.errors import SymscmError, check_count, random_generator
-from symscm.runtime.resources import Progress, allocate, private_zeros
-from symscm.runtime.simulator.driver import (
+from ..equations import CLOCK
+from ..errors import SymscmError, check_count, random_generator
+from ..events import LONGEST_CASCADE
+from ..memory import allocate, private_zeros
+from ..progress import Progress
+from .driver import (
     BAD_RATE,
     CANCELLED,
     FAULTY_LANE,
@@ -23,10 +25,9 @@ from symscm.runtime.simulator.driver import (
     TOO_MANY_EVENTS,
     driver,
 )
-from symscm.runtime.simulator.events import LONGEST_CASCADE
-from symscm.runtime.simulator.lanes import LANES, kernel_workspace
-from symscm.runtime.simulator.network import EQUATIONS
-from symscm.runtime.simulator.step import (
+from .lanes import LANES, kernel_workspace
+from .network import EQUATIONS
+from .step import (
     CASCADE_ROW,
     FIRST_WORLD_ROW,
     ROW_KEYS,

@@ -10,10 +10,10 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from symscm.runtime.arrays import absolute, maximum, where
-from symscm.runtime.equations import Reaction
-from symscm.runtime.simulator.network import EQUATIONS
-from symscm.runtime.simulator.step import (
+from ..arrays import absolute, maximum, where
+from ..equations import Reaction
+from .network import EQUATIONS
+from .step import (
     FIRED_ROW,
     WORLD_SIZE,
     Column,
@@ -23,7 +23,7 @@ from symscm.runtime.simulator.step import (
     run_events,
     tick,
 )
-from symscm.runtime.simulator.tracing import Traced, as_traced, fma
+from .tracing import Traced, as_traced, fma
 
 # Several vectors of lanes hide each other's delays, as long as all of them fit in the fastest cache.
 LANES = 32 if WORLD_SIZE <= 80 else 16 if WORLD_SIZE <= 140 else 8

@@ -1,6 +1,6 @@
 """Stands in for the tables that each generated file has at its top. It is never embedded."""
 
-from symscm.runtime.equations import Equations, Reaction
+from ..equations import Equations, Reaction
 
 EQUATIONS = Equations(
     species=("X",),

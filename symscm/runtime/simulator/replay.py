@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from symscm.runtime.simulator.driver import compile_cached, seed_stream
-from symscm.runtime.simulator.step import (
+from .driver import compile_cached, seed_stream
+from .step import (
     ARRIVAL_ROW,
     FIRST_WORLD_ROW,
     RANDOM_ROW,
@@ -18,7 +18,7 @@ from symscm.runtime.simulator.step import (
     random_uniform,
     scalar_step,
 )
-from symscm.runtime.simulator.tables import fire, rate_of
+from .tables import fire, rate_of
 
 REPLAYED, IMPOSSIBLE_EVENT, FAULTY_RATE = range(3)
 clock_step = scalar_step(next_place)

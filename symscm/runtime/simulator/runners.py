@@ -6,23 +6,33 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symscm.runtime.counting import in_counts
-from symscm.runtime.equations import CLOCK
-from symscm.runtime.errors import SymscmError, check_count, listing, unknown_name
-from symscm.runtime.interventions import Do, Setting, by_names, form_of, merged, resolve
-from symscm.runtime.resources import MAX_EVENTS, Progress, allocate
-from symscm.runtime.settling import targets_solved
-from symscm.runtime.simulator.jobs import (
+from ..equations import CLOCK
+from ..errors import SymscmError, check_count, listing, unknown_name
+from ..interventions import (
+    Do,
+    Initial,
+    both_worlds,
+    by_names,
+    merged,
+    resolve,
+    solve_targets,
+)
+from ..memory import allocate
+from ..numerics.ode import integrate
+from ..progress import Progress
+from ..setting import Setting
+from ..whole_molecules import in_counts
+from .jobs import (
     Job,
     random_key,
     record,
     run_chunk,
     thread_count,
 )
-from symscm.runtime.simulator.network import EQUATIONS
-from symscm.runtime.simulator.ode import integrate
-from symscm.runtime.simulator.replay import IMPOSSIBLE_EVENT, replayer
-from symscm.runtime.simulator.step import (
+from .limits import MAX_EVENTS
+from .network import EQUATIONS
+from .replay import IMPOSSIBLE_EVENT, replayer
+from .step import (
     FIRST_WORLD_ROW,
     ROWS,
     SET_BY_EVENTS,
@@ -30,7 +40,7 @@ from symscm.runtime.simulator.step import (
     WORLD_SIZE,
     world_rows,
 )
-from symscm.runtime.simulator.tables import forms_and_tables
+from .tables import forms_and_tables
 
 # Does the work of each chunk elsewhere, and yields the results in order.
 Spread = Callable[[Callable[[Job], Any], Iterable[Job]], Iterable[Any]]
@@ -75,7 +85,7 @@ class Runner:
             _check_simulable()
 
     def setting(self, do: Do | None, state: dict[Any, Any] | None = None) -> Setting:
-        setting = resolve(EQUATIONS, targets_solved(EQUATIONS, do), state)
+        setting = resolve(EQUATIONS, solve_targets(EQUATIONS, do), state)
         for name, value in setting.values.items() if do else ():
             if value.shape not in ((), (1,), (self.runs,)):
                 raise SymscmError(
@@ -100,7 +110,8 @@ class Runner:
         """Amounts as (run, time, world, name). Until ``start`` there is one world."""
         if not 0 <= start <= self.times[-1]:
             raise SymscmError(f"start is {start}. Give a time from 0 to the last of times.")
-        both = [merged(given, do) for do in interventions]
+        both = [both_worlds(EQUATIONS, given, do)[1] for do in interventions]
+        given = solve_targets(EQUATIONS, given)
         if start == 0:
             return self._phase([self.setting(do) for do in both], self.times, self.names, 0)
         early, late = np.split(self.times, [np.searchsorted(self.times, start)])
@@ -111,7 +122,7 @@ class Runner:
         state = dict(zip(moving, before[:, -1, 0, len(self.names) :].T, strict=True))
         # A change of the initial state in `given` has been made, and must not be made again.
         lasting = {
-            k: a for k, a in by_names(given).items() if k not in state or form_of(a) != "Initial"
+            k: a for k, a in by_names(given).items() if k not in state or not isinstance(a, Initial)
         }
         settings = [self.setting(merged(lasting, do), state) for do in interventions]
         for setting in settings:

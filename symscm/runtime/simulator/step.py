@@ -9,18 +9,18 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
-from symscm.runtime.arrays import absolute, floor, minimum, where
-from symscm.runtime.equations import CLOCK, Reaction
-from symscm.runtime.interventions import Setting
-from symscm.runtime.simulator.events import (
+from ..arrays import absolute, floor, minimum, where
+from ..equations import CLOCK, Reaction
+from ..events import (
     LONGEST_CASCADE,
     apply_one_event,
     event_memory,
     next_alarm,
 )
-from symscm.runtime.simulator.folding import fixed_parts, folded, tree_value
-from symscm.runtime.simulator.network import EQUATIONS
-from symscm.runtime.simulator.tracing import Emitter, Traced, as_traced, positive_log
+from ..setting import Setting
+from .folding import fixed_parts, folded, tree_value
+from .network import EQUATIONS
+from .tracing import Emitter, Traced, as_traced, positive_log
 
 # A trajectory's state is a column of rows. The rows of each world follow these shared ones.
 TIME_ROW, STOP_ROW, ARRIVAL_ROW, TOTAL_ROW, FIRED_ROW, CASCADE_ROW = range(6)

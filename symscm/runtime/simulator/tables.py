@@ -8,8 +8,8 @@ import numpy as np
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from symscm.runtime.simulator.network import EQUATIONS
-from symscm.runtime.simulator.step import (
+from .network import EQUATIONS
+from .step import (
     FIRST_WORLD_ROW,
     ROWS,
     WORLD_SIZE,
@@ -17,7 +17,7 @@ from symscm.runtime.simulator.step import (
     World,
     propensity,
 )
-from symscm.runtime.simulator.tracing import Emitter, Traced
+from .tracing import Emitter, Traced
 
 _PRODUCT = ("*", ("*", True, True), True)  # the form of k*A*B; shorter products are padded with 1
 

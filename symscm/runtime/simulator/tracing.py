@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from symscm.runtime.arrays import absolute, floor, maximum, minimum, sqrt, where
+from ..arrays import absolute, floor, maximum, minimum, sqrt, where
 
 _FLOAT_OPERATIONS = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}
 _BIT_OPERATIONS = {

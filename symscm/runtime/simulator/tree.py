@@ -14,9 +14,9 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from symscm.runtime.resources import private_zeros
-from symscm.runtime.simulator.network import EQUATIONS
-from symscm.runtime.simulator.step import (
+from ..memory import private_zeros
+from .network import EQUATIONS
+from .step import (
     ARRIVAL_ROW,
     FIRED_ROW,
     PICK_ROW,
@@ -26,7 +26,7 @@ from symscm.runtime.simulator.step import (
     run_events,
     scalar_step,
 )
-from symscm.runtime.simulator.tables import fire, forms_and_tables, rate_of
+from .tables import fire, forms_and_tables, rate_of
 
 LANES = 1
 LONGEST_BURST = 4096

@@ -1,0 +1,40 @@
+from .derivation import Derivation as Derivation
+from .inference.checking.check import check as check
+from .inference.checking.compare import compare as compare
+from .inference.checking.edges import score_edges as score_edges
+from .inference.data import Measurement as Measurement
+from .inference.fitting.fit import Fit as Fit, fit as fit
+from .inference.identification.identify import identify as identify
+from .io import load as load
+from .io.sbml.writing import save as save
+from .network import (
+    TIME as TIME,
+    Event as Event,
+    Network as Network,
+    Reaction as Reaction,
+)
+from .presentation.plots import plot_trajectories as plot_trajectories
+from .presentation.report import report as report
+from .queries.compiling import derive as derive, generate as generate
+from .queries.counterfactuals import counterfactual as counterfactual
+from .queries.effects import causation as causation, mediation as mediation, rank as rank
+from .queries.results import Counterfactual as Counterfactual
+from .queries.sampling import equilibrium as equilibrium, sample as sample
+from .queries.simulation import (
+    events as events,
+    simulate as simulate,
+    sweep as sweep,
+    twins as twins,
+)
+from .queries.validation import validate as validate
+from .runtime.errors import (
+    NoEquilibriumError as NoEquilibriumError,
+    SymscmError as SymscmError,
+    SymscmWarning as SymscmWarning,
+)
+from .runtime.interventions import (
+    Initial as Initial,
+    Reservoir as Reservoir,
+    Scale as Scale,
+    Target as Target,
+)

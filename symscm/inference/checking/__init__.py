@@ -1,0 +1,1 @@
+"""Whether measured cells support a network, or prefer another."""

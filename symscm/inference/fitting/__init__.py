@@ -1,0 +1,1 @@
+"""Rates from measured cells, and what the data leave open."""

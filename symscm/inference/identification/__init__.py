@@ -1,0 +1,1 @@
+"""Whether snapshots can reveal a causal effect."""

@@ -1,0 +1,51 @@
+"""Results that show themselves, in a terminal and in Jupyter."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from symscm.runtime.interventions import Do, Target, value_of
+from symscm.runtime.interventions.forms import Form
+
+NUMBER = "{:.5g}".format
+
+
+def described(do: Do) -> str:
+    """An intervention as it would be typed."""
+
+    def text(action: Any) -> str:
+        value = value_of(action)
+        number = f"{value:g}" if isinstance(value, float) else str(value)
+        via = f", via={action.via}" if isinstance(action, Target) else ""
+        return f"{action.keyword.title()}({number}{via})" if isinstance(action, Form) else number
+
+    return ", ".join(f"{name}={text(action)}" for name, action in do.items())
+
+
+def table_html(table: pd.DataFrame) -> str:
+    with pd.option_context("display.max_colwidth", None):
+        return str(table.to_html(float_format=NUMBER, na_rep="", border=0))
+
+
+class Displayed:
+    """A result that consists of sentences and tables."""
+
+    def parts(self) -> Sequence[str | pd.DataFrame]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        texts = (
+            part if isinstance(part, str) else part.to_string(float_format=NUMBER, na_rep="") + "\n"
+            for part in self.parts()
+        )
+        return "\n".join(texts).rstrip()
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            f"<p>{html.escape(part)}</p>" if isinstance(part, str) else table_html(part)
+            for part in self.parts()
+        )

@@ -1,0 +1,22 @@
+"""The only reader of ``do`` and ``given``. Every entry point gets its worlds from here."""
+
+from .forms import Actions, Do, Initial, Reservoir, Scale, Target, by_names, value_of, with_value
+from .resolving import resolve
+from .targets import solve_targets
+from .worlds import both_worlds, merged
+
+__all__ = [
+    "Actions",
+    "Do",
+    "Initial",
+    "Reservoir",
+    "Scale",
+    "Target",
+    "both_worlds",
+    "by_names",
+    "merged",
+    "resolve",
+    "solve_targets",
+    "value_of",
+    "with_value",
+]

@@ -1,0 +1,34 @@
+"""Generated packages, imported as users import them."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+
+
+def import_file(path):
+    """A module of the generated package that holds ``path``. Each folder is a package of its own."""
+    name = f"generated_{abs(hash(path.parent))}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path.with_name("__init__.py"))
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return importlib.import_module(f"{name}.{path.stem}")
+
+
+def python(code, *, cwd=None, **environment):
+    """What some code prints in a process of its own."""
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=cwd,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def without(*modules):
+    """A first line for ``python``, after which these modules are not installed."""
+    return f"import sys; sys.modules.update(dict.fromkeys({modules!r}))\n"

@@ -1,0 +1,432 @@
+import concurrent.futures
+import functools
+import math
+import multiprocessing
+import os
+import signal
+import threading
+import time
+import tracemalloc
+import types
+
+import numpy as np
+import pandas as pd
+import pytest
+import sympy
+from scipy import stats
+
+import symscm
+from symscm import SymscmError
+from symscm.codegen import simulator
+from symscm.codegen.importing import import_generated
+from symscm.queries import simulation
+from symscm.queries.modules import module_key
+from tests import corpora
+from tests.oracles import assert_alike, assert_follows, needs_corpora, split_coupling
+
+SMALL = "A0 => A; a*A0; A => A0; A; => B; 2*A/(1 + A); B => ; B; a = 2; A0 = 6; A = 0; B = 0"
+
+
+@pytest.fixture(params=simulator.KERNELS)
+def kernel(request, monkeypatch):
+    """Makes the library use one kernel, whatever the size of the network."""
+
+    def simulator_of(network):
+        source = functools.partial(simulator.simulator_source, network, request.param)
+        return import_generated(module_key(network), request.param, source)
+
+    monkeypatch.setattr(simulation, "simulator_of", simulator_of)
+
+
+@needs_corpora
+@pytest.mark.parametrize("case", [f"{number:05}" for number in range(1, 40)])
+def test_dsmts(case, kernel):
+    assert corpora.judge_dsmts(case) == (corpora.MATCH, "")
+
+
+@needs_corpora
+@pytest.mark.parametrize(("case", "rate"), [("00001", "Mu"), ("00020", "Alpha"), ("00030", "k1")])
+def test_the_dsmts_rule_rejects_a_rate_that_is_5_percent_off(case, rate):
+    off = functools.partial(symscm.simulate, seed=0, do={rate: symscm.Scale(1.05)})
+    assert corpora.dsmts_excess(case, off) > 1
+
+
+def test_one_seed_gives_one_result(model, kernel):
+    network = model(SMALL)
+    whole = symscm.simulate(network, np.arange(0, 8, 0.25), 700, seed=3, threads=1)
+    assert symscm.simulate(network, [2, 7], 700, seed=3, threads=3).equals(whole.sel(time=[2, 7]))
+    assert symscm.simulate(network, [2, 7], 3, seed=3, species=["B"]).equals(
+        whole[["B"]].sel(time=[2, 7], run=[0, 1, 2])
+    )
+
+
+def test_the_event_list_is_the_simulated_run(model, kernel):
+    network = model(SMALL)
+    listed = symscm.events(network, 30_000, seed=3, run=2)
+    counts = listed["reaction"].value_counts()
+    assert len(listed) > 2**16 and listed["time"].is_monotonic_increasing
+    final = symscm.simulate(network, [30_000], 3, seed=3).isel(run=2)
+    assert (counts["r1"] - counts["r2"], counts["r3"] - counts["r4"]) == (
+        final["A"].item(),
+        final["B"].item(),
+    )
+
+
+def test_waiting_times_are_exponential(model):
+    waits = np.diff(symscm.events(model("=> X; 4; X = 0"), 50_000, seed=0)["time"])
+    assert stats.kstest(waits, stats.expon(scale=0.25).cdf).pvalue > 1e-4
+
+
+def test_twins_match_a_textbook_coupling(model, kernel):
+    network = model(SMALL)
+    pair = symscm.twins(network, [2], {"a": 0.5}, 20_000, seed=0)
+    reference = [split_coupling(network, {"a": 0.5}, 2, seed) for seed in range(1500)]
+    for name in "AB":
+        factual, other = pair[name].to_numpy()[:, :, 0]
+        first, second = np.array([[world[name] for world in twins] for twins in reference]).T
+        assert_alike(factual, first)
+        assert_alike(other, second)
+        assert_alike(other - factual, second - first)
+
+
+def test_twins_without_an_intervention_are_the_ordinary_run(model, kernel):
+    network = model(SMALL)
+    alone = symscm.simulate(network, [1, 5], 50, seed=1)["B"].to_numpy()
+    assert (symscm.twins(network, [1, 5], {}, 50, seed=1)["B"].to_numpy() == alone).all()
+
+
+def test_an_intervention_can_start_later(model):
+    network = model("=> X; k; k = 10; X = 0")
+    factual, other = symscm.twins(network, [1, 2, 5], {"k": 4}, 8000, seed=0, start=2)[
+        "X"
+    ].to_numpy()
+    assert (factual[:, :2] == other[:, :2]).all()
+    assert_follows(other[:, 2], stats.poisson(32))
+    assert_follows(factual[:, 2] - other[:, 2], stats.poisson(18))
+    assert symscm.simulate(network, [5], do={"k": 4}, start=2, method="ode")[
+        "X"
+    ].item() == pytest.approx(32)
+
+
+@pytest.mark.parametrize(
+    ("rate", "start", "law"),
+    [
+        (2.5, 0, stats.binom(6, 0.25)),
+        (12, 0, stats.poisson(8, loc=6)),
+        (2.5, 2, stats.binom(2, 0.25, loc=4)),
+    ],
+)
+def test_a_recorded_path_is_thinned_and_topped_up(model, rate, start, law):
+    path = pd.DataFrame({"time": [0.1, 0.5, 1, 1.5, 3, 3.5], "reaction": "r1"})
+    answer = symscm.counterfactual(
+        model("=> X; k; k = 10; X = 0"),
+        {},
+        {"k": rate},
+        8000,
+        seed=0,
+        time=4,
+        path=path,
+        start=start,
+    )
+    assert (answer.factual["X"] == 6).all()
+    assert_follows(answer.samples["X"], law)
+
+
+def test_replayed_paths_have_the_law_of_twins(model):
+    network = model(SMALL)
+    paths = (symscm.events(network, 2, seed=0, run=run) for run in range(800))
+    replayed = np.array(
+        [
+            symscm.twins(network, [2], {"a": 0.5}, seed=run, path=path)["B"].to_numpy().ravel()
+            for run, path in enumerate(paths)
+        ]
+    )
+    assert_alike(
+        np.diff(replayed), symscm.twins(network, [2], {"a": 0.5}, 8000, seed=1)["B"].diff("world")
+    )
+    with pytest.raises(SymscmError, match="fires r2 at time 1, when its rate is 0"):
+        symscm.twins(network, [2], {}, path=pd.DataFrame({"time": [1], "reaction": ["r2"]}))
+
+
+def test_every_function_of_a_law_is_compiled_rightly(kernel):
+    u, n = sympy.symbols("u n")
+    calls = "exp log sin cos tan asin acos atan sinh cosh tanh asinh atanh ceiling sign sqrt"
+    laws = [getattr(sympy, name)(u) for name in calls.split()]
+    laws += [
+        u**n,
+        u**-3,
+        2**u,
+        (u - 1) ** 2,
+        (u - 2) ** (n - 0.5),
+        sympy.acosh(1 + u),
+        sympy.floor(9 * u),
+        sympy.factorial(sympy.ceiling(n)),
+    ]
+    laws += [
+        sympy.Min(u, n),
+        sympy.Max(u, n, 3),
+        sympy.Piecewise((2, (u > 1) | (n < 0)), (u, sympy.Ne(n, 1) & (u < n)), (5, True)),
+    ]
+    clock, *values = sympy.symbols(f"x:{len(laws) + 1}")
+    event = symscm.Event("e", symscm.TIME >= 1, dict(zip(values, laws, strict=True)))
+    network = symscm.Network(
+        "laws",
+        [symscm.Reaction(None, clock, 1)],
+        dict.fromkeys([clock, *values], 0),
+        {u: 0.3, n: 2.5},
+        events=[event],
+    )
+    for method in ("ssa", "ode"):
+        found = symscm.simulate(network, [1], method=method)
+        assert [found[x.name].item() for x in values] == pytest.approx(
+            [float(law.subs({u: 0.3, n: 2.5})) for law in laws], rel=1e-13
+        )
+
+
+def test_a_hill_law_at_zero_and_a_ratio_of_zeros(model, kernel):
+    network = model(
+        "=> Y; 5*X^n/(K^n + X^n); X => ; X; S + I => 2 I; S*I/(S + I); X = 0; Y = 0; S = 0; "
+        "I = 0; n = 2.5; K = 3"
+    )
+    assert (symscm.simulate(network, [3], 20)["Y"] == 0).all()
+    assert_follows(
+        symscm.simulate(network, [3], 5000, seed=0, do={"X": 4})["Y"],
+        stats.poisson(15 / (1 + 0.75**2.5)),
+    )
+
+
+def test_rates_that_switch_at_set_times_are_exact(model, kernel):
+    network = model("=> X; piecewise(6, 2*time > 4 && time <= 3, 1); X = 0")
+    assert_follows(symscm.simulate(network, [5], 8000, seed=0)["X"], stats.poisson(10))
+    assert symscm.simulate(network, [5], method="ode")["X"].item() == pytest.approx(10)
+
+
+@pytest.mark.parametrize("method", ["ssa", "ode"])
+def test_events_cascade_and_fire_on_the_dot(model, kernel, method):
+    network = model(
+        "species P = 0, Q = 0, R = 0; => X; 1; X = 0; at (time >= 2): P = 1; "
+        "at (time > 2): Q = 1; at (P > 0): R = R + 5"
+    )
+    paths = symscm.simulate(network, [1.999, 2, 2.001], method=method)
+    assert [paths[name].to_numpy()[0].tolist() for name in "PQR"] == [
+        [0, 1, 1],
+        [0, 0, 1],
+        [0, 5, 5],
+    ]
+
+
+def test_an_event_on_state(model, kernel):
+    network = model("=> X; 1; X = 0; at (X >= 4): X = 0")
+    assert symscm.simulate(network, [9.5], method="ode")["X"].item() == pytest.approx(1.5)
+    law = {rest: stats.poisson(3).pmf(range(rest, 60, 4)).sum() for rest in range(4)}
+    assert_follows(symscm.simulate(network, [3], 8000, seed=0)["X"], law)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("X => 2 X; X^2; X = 5", "Stopped at time 0.*reaction r1"),
+        ("=> X; 1; X = 3; at (time > 0): X = X/2", "sets X to 1.5"),
+        ("=> X; 1; X = 0; p = 0; at (p < 1), t0=false: p = 2; at (p > 1): p = 0", "without end"),
+        ("=> 0.5 X; 1; X = 0", "changes X by 0.5"),
+        ("unit substance = mole; X => ; X; X = 3", "molecules_per_unit=10"),
+    ],
+)
+def test_refusals(model, kernel, text, message):
+    with pytest.raises(SymscmError, match=message):
+        symscm.simulate(model(text), [10], seed=0)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"times": [2, 1]},
+        {"times": [-1]},
+        {"times": []},
+        {"times": [math.inf]},
+        {"runs": 0},
+        {"runs": 2.5},
+        {"seed": -1},
+        {"threads": 0},
+        {"method": "tau"},
+        {"species": ["K4"]},
+        {"do": {"E1": [1, 2]}},
+    ],
+)
+def test_bad_arguments(mapk, arguments):
+    with pytest.raises(SymscmError):
+        symscm.simulate(mapk, **{"times": [1]} | arguments)
+
+
+def test_a_result_that_cannot_fit_is_refused_with_its_size(mapk):
+    with pytest.raises(SymscmError, match="56,000.0 GB"):
+        symscm.simulate(mapk, np.arange(1000), 10**9)
+
+
+def test_a_large_network_uses_the_tree_and_has_exact_laws():
+    species = sympy.symbols("x:300")
+    means = np.geomspace(0.01, 300, 300)
+    reactions = [
+        r
+        for x, mean in zip(species, means, strict=True)
+        for r in (symscm.Reaction(None, x, mean), symscm.Reaction(x, None, x))
+    ]
+    network = symscm.Network("large", reactions, dict.fromkeys(species, 0))
+    assert "count_up_to" in simulator.simulator_source(network)
+    paths = symscm.simulate(network, [1], 2000, seed=0)
+    for at in (0, 150, 255, 256, 299):
+        assert_follows(paths[f"x{at}"], stats.poisson(means[at] * (1 - 1 / math.e)))
+
+
+def test_a_held_state_pushes_in_both_kernels(model, kernel):
+    network = model(
+        "K => Kp; K; Kp => K; 2*Kp; Kp => Kpp; Kp; Kpp => Kp; 2*Kpp; K = 100; Kp = 0; Kpp = 0"
+    )
+    assert_follows(
+        symscm.twins(network, [30], {"Kp": 20}, 4000, seed=0)["Kpp"][1], stats.binom(80, 0.2)
+    )
+
+
+def test_a_summary_equals_that_of_the_paths_in_flat_memory(model):
+    network = model("X => ; X; X = 5")
+    times = np.linspace(0, 1, 11)
+    summary, paths = (
+        symscm.simulate(network, times, 5000, seed=0, summary=flag)["X"] for flag in (True, False)
+    )
+    assert summary.to_numpy() == pytest.approx(
+        np.array([paths.mean("run"), paths.std("run", ddof=1)])
+    )
+    tracemalloc.start()
+    summary = symscm.simulate(network, times, 10**7, seed=0, summary=True, threads=2)["X"]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 80e6  # the paths would take 880 MB
+    assert summary.sel(statistic="mean").to_numpy() == pytest.approx(5 * np.exp(-times), abs=2e-3)
+
+
+def test_a_sweep(model, kernel):
+    network = model("=> X; k*u; X => ; X; k = 1; u = 1; X = 0; twice := 2*k*X")
+    swept = symscm.sweep(network, {"k": [1, 5], "u": symscm.Scale([1, 2, 3])}, [30], 3000, seed=0)
+    assert swept["X"].dims == ("do_k", "do_u", "run", "time")
+    assert_follows(swept["X"].sel(do_k=5, do_u=2), stats.poisson(10))
+    assert_follows(swept["X"].sel(do_k=1, do_u=3), stats.poisson(3))
+    assert (swept["twice"] == 2 * swept["do_k"] * swept["X"]).all()
+    assert symscm.sweep(network, {"k": [1, 5]}, [30], method="ode")[
+        "X"
+    ].to_numpy().ravel() == pytest.approx([1, 5])
+
+
+def test_ctrl_c_stops_a_long_run_that_shows_progress(model, capsys, request):
+    # A shell starts background jobs with SIGINT ignored, and the run would then never end.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+    network = model("=> X; 1e6; X => ; X; X = 0")
+    symscm.simulate(network, [0])
+    threading.Timer(2.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        symscm.simulate(network, np.arange(1000), 10_000)  # days of work
+    assert "Simulating" in capsys.readouterr().err
+
+
+def remote_questions(network, executor):
+    yield symscm.simulate(network, [1, 3], 3000, seed=0, executor=executor)
+    yield symscm.simulate(network, [1, 3], 3000, seed=0, summary=True, executor=executor)
+    yield symscm.sweep(network, {"a": [1, 2]}, [3], 300, seed=0, executor=executor)
+    yield symscm.counterfactual(
+        network, {"A": 4}, {"a": 1}, method="paths", seed=0, executor=executor
+    ).samples
+
+
+def test_a_process_pool_gives_the_same_bits_even_when_killed(model):
+    network = model(SMALL)
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert all(
+            map(
+                lambda a, b: a.identical(b),
+                remote_questions(network, None),
+                remote_questions(network, pool),
+            )
+        )
+        worker = pool.submit(os.getpid).result()
+        pool.submit(time.sleep, 5)
+        threading.Timer(0.5, os.kill, [worker, signal.SIGKILL]).start()
+        assert next(remote_questions(network, pool)).identical(
+            next(remote_questions(network, None))
+        )
+
+
+def test_dask_gives_the_same_bits_without_a_shared_disk_and_past_a_killed_worker(
+    model, tmp_path, capsys
+):
+    from distributed import Client, LocalCluster
+
+    from symscm.presentation.cli import main
+
+    def die_on_the_first_chunk(work, *arguments):
+        try:
+            died.touch(exist_ok=False)
+        except FileExistsError:
+            return work(*arguments)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    network, died = model(SMALL), tmp_path / "died"
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "env": {"SYMSCM_CACHE": str(tmp_path / "elsewhere")},
+    }
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        assert all(
+            map(
+                lambda a, b: a.identical(b),
+                remote_questions(network, None),
+                remote_questions(network, client),
+            )
+        )
+        assert list((tmp_path / "elsewhere").rglob("*gillespie.py"))
+        submit = functools.partial(client.get_executor(pure=False).submit, die_on_the_first_chunk)
+        mortal = types.SimpleNamespace(submit=submit)
+        remote = symscm.simulate(network, [5000], 2000, seed=0, executor=mortal)
+        assert died.exists()
+        assert remote.identical(symscm.simulate(network, [5000], 2000, seed=0))
+        command = ["simulate", str(tmp_path / "typed.ant"), "--until", "1", "--seed", "0"]
+        printed = [
+            (main(command + more), capsys.readouterr().out)
+            for more in ([], ["--scheduler", cluster.scheduler_address])
+        ]
+        assert printed[0] == printed[1]
+
+
+@pytest.mark.parametrize("method", ["ssa", "ode"])
+def test_triggers_carry_over_into_a_late_intervention(model, method):
+    network = model(
+        "X => ; X; X = 0; species A = 0, B = 0; E: at X > 50: A = A + 1; F: at time > 1: B = B + 1"
+    )
+    paths = symscm.simulate(network, [4, 6], do={"X": symscm.Initial(99)}, method=method, start=5)
+    assert paths["A"][0].to_numpy().tolist() == [0, 1]
+    assert paths["B"][0].to_numpy().tolist() == [1, 1]
+
+
+def test_each_operation_gives_the_rate_that_python_gives(model, kernel):
+    """A count that nothing removes is Poisson, with its law's value as the mean."""
+    laws = {
+        "3*X/(V*W)/(1 + (X/V/W)^n)": 3 * 7 / 0.98 / (1 + (7 / 0.98) ** 1.5),
+        "9 + (2 - X)^m/25": 4,
+        "(2 - X)^(m - 1)/W^V": 25 / 2**0.49,
+        "floor(X*X/u)": 1,
+        "piecewise(exp(-X/u)/V, X/u >= 1/7, 0)": np.exp(-1 / 7) / 0.49,
+        "V*(1 - X*X/u)": 0,
+    }
+    text = "; ".join(f"=> Y{at}; {law}; Y{at} = 0" for at, law in enumerate(laws))
+    network = model(f"{text}; X => ; 0; X = 7; V = 0.49; W = 2; n = 1.5; m = 3; u = 49")
+    counts = symscm.simulate(network, [2], 20_000, seed=0)
+    for at, rate in enumerate(laws.values()):
+        assert_follows(counts[f"Y{at}"], stats.poisson(2 * rate))
+
+
+def test_a_lone_run_is_the_first_of_many(igf):
+    lone, many = (symscm.simulate(igf, [3, 30], runs, seed=4) for runs in (1, 40))
+    assert lone.isel(run=0).equals(many.isel(run=0))
