@@ -15,7 +15,8 @@ from .network import (
 )
 from .presentation.plots import plot_trajectories as plot_trajectories
 from .presentation.report import report as report
-from .queries.compiling import derive as derive, generate as generate
+from .queries.compiling import generate as generate
+from .queries.derive import derive as derive
 from .queries.counterfactuals import counterfactual as counterfactual
 from .queries.effects import causation as causation, mediation as mediation, rank as rank
 from .queries.results import Counterfactual as Counterfactual

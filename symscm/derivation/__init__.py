@@ -1,5 +1,5 @@
 """From a network to its equilibrium laws, with every step kept as data."""
 
-from symscm.derivation.derivation import Block, Derivation, Survey, derive_laws
+from symscm.derivation.derivation import Block, Derivation, SteadyStateSummary, derive_laws
 
-__all__ = ["Block", "Derivation", "Survey", "derive_laws"]
+__all__ = ["Block", "Derivation", "SteadyStateSummary", "derive_laws"]

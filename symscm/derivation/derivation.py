@@ -23,11 +23,13 @@ WELL_SEPARATED = 10  # a parent this many times slower than its child is as good
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What the numbers say: it picks between roots, and judges the assumption of still parents."""
+class SteadyStateSummary:
+    """Steady state, relaxation rates and edge signs, used to choose among symbolic roots."""
 
     equilibrium: Mapping[str, float] = field(default_factory=dict)
-    paces: Mapping[str, float] = field(default_factory=dict)  # how fast each species' pool relaxes
+    relaxation_rates: Mapping[str, float] = field(
+        default_factory=dict
+    )  # how fast each species' pool relaxes
     signs: Mapping[tuple[str, str], int] = field(default_factory=dict)  # of one species on another
     notes: Sequence[str] = ()
 
@@ -51,7 +53,7 @@ class Derivation:
     """
 
     network: Network
-    survey: Survey
+    summary: SteadyStateSummary
     blocks: tuple[Block, ...]  # parents first
     totals: Table  # as sums of initial amounts
     theta: Table
@@ -60,7 +62,7 @@ class Derivation:
     @cached_property
     def graph(self) -> networkx.DiGraph:
         """The causal graph. An edge's ``sign`` is 1 for activation and -1 for inhibition."""
-        return causal_graph(self.network, self.survey.signs)
+        return causal_graph(self.network, self.summary.signs)
 
     @property
     def sections(self) -> list[rendering.Section]:
@@ -68,6 +70,27 @@ class Derivation:
             ("The network", _overview(self)),
             *((block.title, block.steps) for block in self.blocks),
         ]
+
+    def equation(self, label: str) -> int:
+        """The number of an equation, for generated code to cite.
+
+        A label is a quantity's name, a mechanism's ``label``, or one of "master equation",
+        "covariance", "twin covariance" and "counterfactual".
+        """
+        return self._numbers[label]
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        mechanisms = [m for b in self.blocks for m in (*b.mechanism.parts, b.mechanism)]
+        labels = [
+            "master equation",
+            *(quantity.symbol.name for m in mechanisms for quantity in m.quantities),
+            "covariance",
+            *(mechanism.label for mechanism in mechanisms),
+            "twin covariance",
+            "counterfactual",
+        ]
+        return {label: number for number, label in enumerate(dict.fromkeys(labels), 1)}
 
     def latex(self, document: bool = False) -> str:
         """A fragment that needs amsmath, amssymb and graphicx, or a whole document."""
@@ -96,9 +119,9 @@ def causal_graph(network: Network, signs: Mapping[tuple[str, str], int]) -> netw
     return graph
 
 
-def derive_laws(network: Network, survey: Survey) -> Derivation:
+def derive_laws(network: Network, summary: SteadyStateSummary) -> Derivation:
     context = Context(
-        network, {s: survey.equilibrium[s.name] for s in network.species if survey.equilibrium}
+        network, {s: summary.equilibrium[s.name] for s in network.species if summary.equilibrium}
     )
     pools = {pool.name: pool for pool in network.pools}
     position = {name: at for at, name in enumerate(pools)}
@@ -114,7 +137,7 @@ def derive_laws(network: Network, survey: Survey) -> Derivation:
     ):
         group = [pools[name] for name in members[loop]]
         own = [derive_pool(pool, context) for pool in group]
-        blocks.append(_block(group, own, context, survey))
+        blocks.append(_block(group, own, context, summary))
         for mechanism in own:
             theta.update(mechanism.theta)
         mean.update(blocks[-1].mechanism.mean)
@@ -124,7 +147,7 @@ def derive_laws(network: Network, survey: Survey) -> Derivation:
         {s: formula.xreplace(totals) for s, formula in table.items()} for table in (theta, mean)
     )
     return Derivation(
-        network, survey, tuple(blocks), Table(context.totals), Table(theta), Table(mean)
+        network, summary, tuple(blocks), Table(context.totals), Table(theta), Table(mean)
     )
 
 
@@ -138,7 +161,7 @@ def _initial_amounts(network: Network) -> dict[sympy.Symbol, sympy.Expr]:
 
 
 def _block(
-    pools: Sequence[Pool], own: Sequence[Mechanism], context: Context, survey: Survey
+    pools: Sequence[Pool], own: Sequence[Mechanism], context: Context, summary: SteadyStateSummary
 ) -> Block:
     mechanism, names = own[0], listing(pool.name for pool in pools)
     if len(pools) > 1:
@@ -149,7 +172,7 @@ def _block(
             tuple(line for part in own if part.exact for line in part.law),
         )
         mechanism = derive_jointly(pools, context)
-        mechanism = replace(mechanism, steps=(loop, *mechanism.steps))
+        mechanism = replace(mechanism, steps=(loop, *mechanism.steps), parts=tuple(own))
     inside = set(mechanism.species)
     parents = tuple(dict.fromkeys(s for pool in pools for s in pool.parents if s not in inside))
     moving = [parent for parent in parents if parent in context.changing]
@@ -165,37 +188,37 @@ def _block(
             else []
         ),
         *mechanism.steps,
-        Step("Accuracy", _accuracy(mechanism, moving, survey)),
+        Step("Accuracy", _accuracy(mechanism, moving, summary)),
     )
     title = f"{'The loop of ' if len(pools) > 1 else ''}{names}: {mechanism.family} law"
     return Block(mechanism, parents, mechanism.exact and not moving, steps, title)
 
 
-def _accuracy(mechanism: Mechanism, moving: Sequence[sympy.Symbol], survey: Survey) -> str:
+def _accuracy(
+    mechanism: Mechanism, moving: Sequence[sympy.Symbol], summary: SteadyStateSummary
+) -> str:
     verdict = (
         "" if mechanism.exact else "The Gaussian law is approximate, and poor for a few molecules. "
     )
     if not moving:
         return verdict or "This law is exact, since no parent changes."
     verdict += f"This law treats {listing(moving)} as still."
-    if not survey.paces:
+    if not summary.relaxation_rates:
         return verdict
-    pace = min(survey.paces[species.name] for species in mechanism.species)
-    fastest = max(moving, key=lambda parent: survey.paces[parent.name])
-    verdict += (
-        f" {fastest} relaxes at rate {survey.paces[fastest.name]:.3g} and this pool at {pace:.3g}"
-    )
-    if pace >= WELL_SEPARATED * survey.paces[fastest.name]:
+    pace = min(summary.relaxation_rates[species.name] for species in mechanism.species)
+    fastest = max(moving, key=lambda parent: summary.relaxation_rates[parent.name])
+    verdict += f" {fastest} relaxes at rate {summary.relaxation_rates[fastest.name]:.3g} and this pool at {pace:.3g}"
+    if pace >= WELL_SEPARATED * summary.relaxation_rates[fastest.name]:
         return f"{verdict}, so that is close."
     verdict += ", so the pool averages over its parents' past: spreads and correlations are off."
-    scarce = [parent for parent in moving if 0 < survey.equilibrium[parent.name] < 5]
+    scarce = [parent for parent in moving if 0 < summary.equilibrium[parent.name] < 5]
     return verdict + (
         f" With so few molecules of {listing(scarce)}, the mean is off too." if scarce else ""
     )
 
 
 def _overview(derivation: Derivation) -> list[Step]:
-    network, survey, values = derivation.network, derivation.survey, derivation.network.values
+    network, summary, values = derivation.network, derivation.summary, derivation.network.values
 
     def numbers(table: Mapping[sympy.Symbol, float], digits: int) -> tuple[Line, ...]:
         return tuple(
@@ -207,7 +230,7 @@ def _overview(derivation: Derivation) -> list[Step]:
     )
     unsplit = {step.name for step in network.steps}
     split = [r.name for r in network.reactions if f"{r.name} reversed" in unsplit]
-    notes = [*survey.notes, *([f"Split into two directions: {listing(split)}."] if split else [])]
+    notes = [*summary.notes, *([f"Split into two directions: {listing(split)}."] if split else [])]
     totals = {
         total: evaluate(formula, values, "A total") for total, formula in derivation.totals.items()
     }
@@ -231,8 +254,8 @@ def _overview(derivation: Derivation) -> list[Step]:
                 tuple(Line(*rule) for rule in network.outputs.items()),
             )
         )
-    if survey.equilibrium:
-        resting = {species: survey.equilibrium[species.name] for species in network.changing}
+    if summary.equilibrium:
+        resting = {species: summary.equilibrium[species.name] for species in network.changing}
         steps.append(
             Step("Equilibrium", "Where the rate equations rest.", numbers(resting, 5), flowing=True)
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,9 +23,73 @@ class Call:
     arguments: tuple[Any, ...] = ()
 
 
+Formulas = Mapping[sympy.Symbol, sympy.Expr]  # in order: each may read the symbols before it
+Moves = Mapping[tuple[Any, Any], sympy.Expr]  # by (from, to); None is outside the pool
+
+
+class Solver(enum.Enum):
+    """A numerical law, which works from the reactions and needs no closed form."""
+
+    FIRST_ORDER = "first_order"  # Multinomial or Poisson, from the linear system of ``moves``
+    BIRTH_DEATH = "birth_death"  # a table of the chain that moves by ``jump``
+    MASTER = "master"  # the block's master equation, or Gaussian where its states are too many
+    GAUSSIAN = "gaussian"  # the linear noise approximation at the root
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A named closed form, such as theta_K2. Its name is also the label of its equation.
+
+    Attributes:
+        symbol: Its name, which nothing else in the network or the derivation has.
+        formula: In its intermediates, parents, parameters, totals and earlier quantities.
+        meaning: A phrase that says what it is, without a full stop.
+        intermediates: Parts of the formula, whose names hold within this quantity alone.
+    """
+
+    symbol: sympy.Symbol
+    formula: sympy.Expr
+    meaning: str
+    intermediates: Formulas = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Site:
+    """One draw from a named distribution.
+
+    Attributes:
+        variable: A species, or an auxiliary variable that is not among the mechanism's species.
+        distribution: The name of a class of ``pyro.distributions``.
+        arguments: Its positional arguments, in quantities, totals and the earlier sites' variables.
+    """
+
+    variable: sympy.Symbol
+    distribution: str
+    arguments: tuple[sympy.Expr, ...]
+
+
 @dataclass(frozen=True)
 class Mechanism:
-    """The law of a pool, or of the pools in a loop, given its parents."""
+    """The law of a pool, or of several pools together, given its parents.
+
+    Attributes:
+        family: The name of the law.
+        species: All that it determines.
+        exact: Whether it is the process's own law while the parents are constant.
+        mean: Each species' mean, given the parents.
+        solver: The numerical law. It serves where there are no ``sites``, where a condition fails,
+            and where an intervention holds some of the species.
+        quantities: The closed forms that the sites read.
+        sites: The draws in order, each given those before it. Empty without a closed form.
+        dependents: The species that follow from the totals and the others.
+        conditions: What the sites assume of the parameters and totals, as SymPy relations.
+        root: Where the rate equations rest, given the parents: intermediates, then each species.
+            None where that has no short closed form.
+        theta: The chance that a molecule is in each state, where molecules are independent.
+        moves: The rates of single molecules, for ``Solver.FIRST_ORDER``.
+        jump: The change of each species in one step up, for ``Solver.BIRTH_DEATH``.
+        parts: Where several pools share this law, the mechanism of each with the others held still.
+    """
 
     family: str
     species: tuple[sympy.Symbol, ...]
@@ -33,9 +98,23 @@ class Mechanism:
     law: tuple[Line, ...]  # the result, in short
     mean: Mapping[sympy.Symbol, sympy.Expr]
     call: Call
+    solver: Solver
+    quantities: tuple[Quantity, ...] = ()
+    sites: tuple[Site, ...] = ()
+    dependents: Formulas = field(default_factory=dict)
+    conditions: tuple[sympy.Rel, ...] = ()
+    root: Formulas | None = None
+    moves: Moves = field(default_factory=dict)
+    jump: tuple[int, ...] = ()
+    parts: tuple[Mechanism, ...] = ()
     theta: Mapping[sympy.Symbol, sympy.Expr] = field(default_factory=dict)
     locals: Mapping[sympy.Symbol, sympy.Expr] = field(default_factory=dict)  # what the call names
     reads_reactions: bool = False  # whether scm.py needs its rate laws at run time
+
+    @property
+    def label(self) -> str:
+        """The label of the equation that states this law."""
+        return f"law of {self.species[0].name}"
 
 
 @dataclass

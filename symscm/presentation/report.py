@@ -26,9 +26,9 @@ from symscm.presentation.display import table_html
 from symscm.presentation.plots import plot_graph, plot_trajectories
 from symscm.queries import effects
 from symscm.queries.cases import as_table
-from symscm.queries.compiling import derive, regulation
 from symscm.queries.costs import BUDGET, cost_of_run
 from symscm.queries.counterfactuals import counterfactual
+from symscm.queries.derive import derive, regulation
 from symscm.queries.simulation import simulate
 from symscm.queries.validation import validate
 from symscm.queries.worlds import World, world_of

@@ -65,7 +65,7 @@ def sample(
 
 
 def _choose_for_sample(world: World, draws: int) -> tuple[str, str]:
-    from symscm.queries.compiling import laws_of
+    from symscm.queries.derive import derivation_for
 
     network, held = world.network, world.setting.held
     still = held | {symbol.name for symbol in network.inputs}
@@ -73,7 +73,7 @@ def _choose_for_sample(world: World, draws: int) -> tuple[str, str]:
     if simple and not world.uncountable and not world.setting.supplied and world.settles:
         families = {
             block.mechanism.family
-            for block in laws_of(network).blocks
+            for block in derivation_for(network).blocks
             if not held.issuperset(map(str, block.mechanism.species))
         }
         sound = world.steady.relaxation > 0 and not world.other_states

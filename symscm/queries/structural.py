@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from symscm.queries.cases import restarted_at
-from symscm.queries.compiling import laws_of, scm_of
+from symscm.queries.compiling import scm_of
+from symscm.queries.derive import derivation_for
 from symscm.queries.draws import Draws, compact, joined
 from symscm.queries.reach import moved_names
 from symscm.queries.worlds import World
@@ -30,7 +31,7 @@ def scm_for(world: World) -> tuple[ModuleType, dict[str, Any]]:
     try:
         _ = world.linear
     except NegativeAmountError:
-        if not all(block.mechanism.exact for block in laws_of(world.network).blocks):
+        if not all(block.mechanism.exact for block in derivation_for(world.network).blocks):
             raise
     supplies = {
         name: action.value for name, action in world.do.items() if isinstance(action, Reservoir)
@@ -41,7 +42,7 @@ def scm_for(world: World) -> tuple[ModuleType, dict[str, Any]]:
         # With its parents held still from the start, a pool could settle in another state.
         lasting = {name: action for name, action in do.items() if not isinstance(action, Initial)}
         do = restarted_at(world, world.steady.amounts) | lasting
-        if any(block.mechanism.family == "birth-death" for block in laws_of(network).blocks):
+        if any(block.mechanism.family == "birth-death" for block in derivation_for(network).blocks):
             warn(
                 "A birth-death law is the long-run one: it mixes stable states "
                 "that chance can switch between."

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from symscm.derivation import Block, Survey
+from symscm.derivation import Block, SteadyStateSummary
 from symscm.network import Network
 from symscm.presentation.display import Displayed, described
-from symscm.queries.compiling import derive
 from symscm.queries.costs import BUDGET, cost_of_run
 from symscm.queries.counterfactuals import counterfactual
+from symscm.queries.derive import derive
 from symscm.queries.paths import Schedule, twin_snapshots
 from symscm.queries.reach import reached
 from symscm.queries.results import Counterfactual
@@ -102,7 +102,7 @@ def validate(
         effects[f"{label} mean"] = {name: values.mean() for name, values in arrays.items()}
         effects[f"{label} sd"] = {name: values.std() for name, values in arrays.items()}
     verdicts = {
-        name: f"{_verdict(law, runs, len(names))}; {_separation(block_of[name], derivation.survey)}"
+        name: f"{_verdict(law, runs, len(names))}; {_separation(block_of[name], derivation.summary)}"
         for name, law in laws.iterrows()
     }
     return Validation(
@@ -202,11 +202,15 @@ def _verdict(law: pd.Series, runs: int, species: int) -> str:
     return f"off in {' and '.join(wrong)}" if wrong else "agrees with the process"
 
 
-def _separation(block: Block, survey: Survey) -> str:
+def _separation(block: Block, summary: SteadyStateSummary) -> str:
     """The time scales that explain a verdict."""
-    parents = {s.name: survey.paces[s.name] for s in block.parents if survey.paces.get(s.name)}
+    parents = {
+        s.name: summary.relaxation_rates[s.name]
+        for s in block.parents
+        if summary.relaxation_rates.get(s.name)
+    }
     if not parents:
         return "no parent fluctuates"
     fastest = max(parents, key=parents.__getitem__)
-    pace = min(survey.paces[species.name] for species in block.mechanism.species)
+    pace = min(summary.relaxation_rates[species.name] for species in block.mechanism.species)
     return f"it relaxes {pace / parents[fastest]:.2g} times as fast as its parent {fastest}"

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 import sympy
 
-from symscm.derivation.mechanism import Call, Context, Mechanism, assignment_step, expectation_step
+from symscm.derivation.mechanism import (
+    Call,
+    Context,
+    Mechanism,
+    Quantity,
+    Site,
+    Solver,
+    assignment_step,
+    expectation_step,
+)
 from symscm.derivation.notation import Expected, InTheEnd, Line, Start, Step, Theta, distribution
 from symscm.derivation.solving import relax
 from symscm.network import Pool
@@ -42,6 +51,13 @@ def derive(pool: Pool, context: Context) -> Mechanism | None:
         ),
         assignment_step(active, total * shown, total * shown * (1 - shown)),
     )
+    activation, deactivation = context.symbol("activation"), context.symbol("deactivation")
+    chance = Quantity(
+        context.symbol(f"theta_{active.name}"),
+        activation / (activation + deactivation),
+        f"The chance that a molecule is in the state {active.name}",
+        {activation: on, deactivation: off},
+    )
     return Mechanism(
         "Binomial",
         pool.species,
@@ -50,6 +66,13 @@ def derive(pool: Pool, context: Context) -> Mechanism | None:
         law=(law, Line(shown, theta)),
         mean={species: total * chance for species, chance in thetas.items()},
         call=Call("Binomial", (total, local)),
+        solver=Solver.FIRST_ORDER if inactive else Solver.BIRTH_DEATH,
+        quantities=(chance,),
+        sites=(Site(active, "Binomial", (total, chance.symbol)),),
+        dependents=dict.fromkeys(inactive, total - active),
+        root={active: total * theta} | dict.fromkeys(inactive, total - active),
+        moves=context.moves(pool),
+        jump=() if inactive else (1,),
         theta=thetas,
         locals={local: theta},
     )

@@ -6,7 +6,7 @@ import math
 
 import sympy
 
-from symscm.derivation.mechanism import Call, Context, Mechanism, assignment_step
+from symscm.derivation.mechanism import Call, Context, Mechanism, Solver, assignment_step
 from symscm.derivation.notation import Chance, Distribution, Gain, Line, Loss, Step, distribution
 from symscm.network import Pool
 from symscm.network.algebra import ZERO
@@ -89,5 +89,8 @@ def derive(pool: Pool, context: Context) -> Mechanism | None:
         (law, *hazard_lines),
         means,
         call,
+        solver=Solver.BIRTH_DEATH,
+        dependents=known,
+        jump=tuple(map(int, jump)),
         reads_reactions=True,
     )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import sympy
 
-from symscm.derivation.mechanism import Call, Context, Mechanism, drift
+from symscm.derivation.mechanism import Call, Context, Mechanism, Solver, drift
 from symscm.derivation.notation import Change, Line, Mixed, Root, Step, distribution
 from symscm.derivation.solving import closed_root
 from symscm.network import Pool
@@ -102,5 +102,8 @@ def derive_jointly(pools: Sequence[Pool], context: Context) -> Mechanism:
         summary,
         means,
         Call("Gaussian"),
+        solver=Solver.GAUSSIAN,
+        dependents=known,
+        root=root | known if root else None,
         reads_reactions=True,
     )

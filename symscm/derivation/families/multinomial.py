@@ -5,7 +5,16 @@ from __future__ import annotations
 import networkx
 import sympy
 
-from symscm.derivation.mechanism import Call, Context, Mechanism, assignment_step, expectation_step
+from symscm.derivation.mechanism import (
+    Call,
+    Context,
+    Mechanism,
+    Quantity,
+    Site,
+    Solver,
+    assignment_step,
+    expectation_step,
+)
 from symscm.derivation.notation import Line, Root, Step, Theta, Weight, distribution
 from symscm.derivation.solving import stationary_weights
 from symscm.network import Pool
@@ -43,6 +52,23 @@ def derive(pool: Pool, context: Context) -> Mechanism | None:
             context.symbol(f"w_{s.name}"): weight for s, weight in zip(states, weights, strict=True)
         }
         arguments = tuple(named)
+    quantities = tuple(
+        Quantity(symbol, weight, f"The weight of the state {state.name}")
+        for state, (symbol, weight) in zip(states, named.items(), strict=False)
+    )
+    symbols = list(named)
+    sites = tuple(
+        Site(
+            states[at],
+            "Binomial",
+            (total - sympy.Add(*states[:at]), symbols[at] / sympy.Add(*symbols[at:])),
+        )
+        for at in range(len(symbols) - 1)
+    )
+    shares = {
+        state: total * symbol / sympy.Add(*symbols)
+        for state, symbol in zip(states, symbols, strict=False)
+    }
     chance = Theta(first)
     steps = (
         expectation_step(pool, context, states, {}),
@@ -63,6 +89,12 @@ def derive(pool: Pool, context: Context) -> Mechanism | None:
         law=(law, *lines[: len(states)]),
         mean={state: total * theta for state, theta in thetas.items()},
         call=Call("Multinomial", (total, arguments)),
+        solver=Solver.FIRST_ORDER,
+        quantities=quantities,
+        sites=sites,
+        dependents=context.eliminated(pool),
+        root=named | shares if weights else None,
+        moves=moves,
         theta=thetas,
         locals=named,
     )

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 import networkx
 
-from symscm.derivation.mechanism import Call, Context, Mechanism, assignment_step, expectation_step
+from symscm.derivation.mechanism import (
+    Call,
+    Context,
+    Mechanism,
+    Quantity,
+    Site,
+    Solver,
+    assignment_step,
+    expectation_step,
+)
 from symscm.derivation.notation import Expected, Line, Root, Start, Step, distribution
 from symscm.derivation.solving import relax, stationary_weights
 from symscm.network import Pool
@@ -48,6 +57,22 @@ def derive(pool: Pool, context: Context) -> Mechanism | None:
         assignment_step(first, Root(first), Root(first)),
     )
     by_name = {tuple(state and state.name for state in move): rate for move, rate in moves.items()}
+    quantities = {
+        state: Quantity(context.symbol(f"mu_{state.name}"), mean, f"The mean of {state.name}")
+        for state, mean in means.items()
+        if mean != Root(state)
+    }
     return Mechanism(
-        "Poisson", states, True, steps, (*laws, *limits), means, Call("Poisson", (by_name,))
+        "Poisson",
+        states,
+        True,
+        steps,
+        (*laws, *limits),
+        means,
+        Call("Poisson", (by_name,)),
+        solver=Solver.FIRST_ORDER,
+        quantities=tuple(quantities.values()),
+        sites=tuple(Site(s, "Poisson", (mean.symbol,)) for s, mean in quantities.items()),
+        root=means if quantities else None,
+        moves=moves,
     )

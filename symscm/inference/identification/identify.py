@@ -19,7 +19,7 @@ from symscm.inference.identification.strategies import Strategy, find_strategy
 from symscm.network import Network
 from symscm.network.algebra import slope
 from symscm.presentation.display import Displayed
-from symscm.queries.compiling import derive
+from symscm.queries.derive import derive
 from symscm.queries.results import interval
 from symscm.queries.worlds import World, world_of
 from symscm.runtime.errors import SymscmError, listing, random_generator
