@@ -59,6 +59,11 @@ class Derivation:
     theta: Table
     mean: Table
 
+    @property
+    def scm_blocks(self) -> tuple[Block, ...]:
+        """The blocks of the SCM, parents first."""
+        return self.blocks
+
     @cached_property
     def graph(self) -> networkx.DiGraph:
         """The causal graph. An edge's ``sign`` is 1 for activation and -1 for inhibition."""
