@@ -12,6 +12,7 @@ from sympy.core.relational import Relational
 from symscm.codegen.printer import PythonPrinter
 from symscm.network import TIME, Network, Reaction
 from symscm.network.algebra import ZERO, by_name, linear_slope, never_negative, slope, stops_below
+from symscm.runtime.errors import SymscmError, listing
 
 
 def printer_for(
@@ -25,6 +26,7 @@ def equation_tables(
     network: Network, printer: PythonPrinter, of_species: Collection[sympy.Symbol] | None = None
 ) -> dict[str, Any]:
     """The context of equations.py.j2, with the reactions that change ``of_species`` (or all)."""
+    _refuse_unsupported(network)
     changing, clock = set(network.changing), _Clock()
     wanted = changing if of_species is None else set(of_species)
     reactions, slopes = [], {}
@@ -63,6 +65,17 @@ def equation_tables(
         "alarms": list(clock.alarms),
         "time_varying": clock.followers,
     }
+
+
+def _refuse_unsupported(network: Network) -> None:
+    unsupported = [
+        *(f"the continuous variable {symbol}" for symbol in network.continuous),
+        *(f"the stoichiometry of {r}" for r in network.reactions if r.stoichiometry_symbols),
+        *(f"the delay of event {e.name}" for e in network.events if e.delay is not None),
+        *(f"the priority of event {e.name}" for e in network.events if e.priority is not None),
+    ]
+    if unsupported:
+        raise SymscmError(f"symscm cannot run {listing(unsupported, 5)}. Rewrite the model.")
 
 
 def _needs(reaction: Reaction, changing: Collection[sympy.Symbol]) -> dict[str, sympy.Expr]:

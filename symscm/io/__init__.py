@@ -81,7 +81,7 @@ def _read(path: Path, content: bytes, scale: float | None) -> Network:
             from symscm.io.antimony import antimony_to_sbml
 
             text = antimony_to_sbml(text, path.parent)
-        return read_sbml(text, path.stem, scale)
+        return read_sbml(text, path.name, scale)
     except SymscmError as error:
         raise SymscmError(f"{path}: {error}") from None
     except RecursionError:

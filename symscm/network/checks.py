@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Collection, Sequence, Set
 
 import sympy
 from sympy.core.relational import Relational
@@ -56,6 +56,34 @@ def check_names(
                 )
 
 
+def check_continuous(
+    continuous: Table,
+    species: Table,
+    boundary: Collection[sympy.Symbol],
+    reactions: Sequence[Reaction],
+) -> None:
+    declared = set(species)
+    for symbol in continuous:
+        if symbol not in declared:
+            raise SymscmError(
+                f"The continuous variable {symbol} is not among the species. "
+                "List it there, with its initial value."
+            )
+        if symbol in boundary:
+            raise SymscmError(f"{symbol} is both continuous and a boundary species. Choose one.")
+    for reaction in reactions:
+        if reaction.continuous:
+            raise SymscmError(
+                f"Reaction {reaction} is marked continuous. Give its rate to Network as continuous=."
+            )
+        for symbol in (*reaction.reactants, *reaction.products):
+            if symbol in continuous:
+                raise SymscmError(
+                    f"Reaction {reaction} uses the continuous variable {symbol} as a reactant or "
+                    "product. Use it in the rate only, and put what changes it in its derivative."
+                )
+
+
 def check_formula(formula: sympy.Basic, role: str, known: Set[sympy.Symbol]) -> None:
     check_size(formula, role)
     for symbol in by_name(formula.free_symbols):
@@ -64,7 +92,7 @@ def check_formula(formula: sympy.Basic, role: str, known: Set[sympy.Symbol]) -> 
             raise SymscmError(
                 f"{role} uses another symbol named {symbol} than the one declared. Create it once."
                 if twin
-                else f"{role} uses {symbol}, which has no value. Make it a species or a parameter."
+                else f"{role} uses the output {symbol}. Write out its formula there."
             )
     for node in sympy.preorder_traversal(formula):
         if not isinstance(node, _STRUCTURE):

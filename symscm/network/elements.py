@@ -70,7 +70,10 @@ class Reaction:
     """Reactants that become products at a rate, in events per unit time.
 
     A side is a symbol, a sum such as ``2*A + B``, a list, a dict of stoichiometries, or None.
+    In a dict, a stoichiometry may be a formula, which is evaluated when the reaction fires.
     The rate is used as written. If ``reversible``, it is a net rate: forward minus backward.
+    ``continuous`` marks the step of ``Network.steps`` that stands for a variable's derivative:
+    its rate has either sign, and it makes no noise.
     """
 
     reactants: Table
@@ -78,9 +81,17 @@ class Reaction:
     rate: sympy.Expr
     name: str
     reversible: bool
+    continuous: bool
 
     def __init__(
-        self, reactants: Any, products: Any, rate: Any, name: str = "", reversible: bool = False
+        self,
+        reactants: Any,
+        products: Any,
+        rate: Any,
+        name: str = "",
+        reversible: bool = False,
+        *,
+        continuous: bool = False,
     ) -> None:
         vars(self).update(
             reactants=_side(reactants),
@@ -88,6 +99,7 @@ class Reaction:
             rate=as_expression(rate, f"The rate of reaction {name}".strip()),
             name=name,
             reversible=reversible,
+            continuous=continuous,
         )
 
     @cached_property
@@ -99,17 +111,29 @@ class Reaction:
         }
         return {species: step for species, step in net.items() if not step.is_zero}
 
+    @cached_property
+    def stoichiometry_symbols(self) -> frozenset[sympy.Symbol]:
+        """What the stoichiometries read. Empty where they are all numbers."""
+        counts = (*self.reactants.values(), *self.products.values())
+        return frozenset(symbol for count in counts for symbol in count.free_symbols)
+
     @property
     def scheme(self) -> str:
         """The reaction as Antimony writes it, such as ``2 A => B``."""
         reactants, products = (
-            " + ".join(s.name if n == 1 else f"{float(n):g} {s.name}" for s, n in side.items())
+            " + ".join(_term(species, count) for species, count in side.items())
             for side in (self.reactants, self.products)
         )
         return f"{reactants} {'->' if self.reversible else '=>'} {products}".strip()
 
     def __str__(self) -> str:
         return f"{self.name} ({self.scheme})" if self.name else self.scheme
+
+
+def _term(species: sympy.Symbol, count: sympy.Expr) -> str:
+    if count == 1:
+        return str(species.name)
+    return f"({count}) {species.name}" if count.free_symbols else f"{float(count):g} {species.name}"
 
 
 def _side(side: Any) -> Table:
@@ -121,12 +145,13 @@ def _side(side: Any) -> Table:
         side = as_expression(side, "A side of a reaction").as_coefficients_dict()
     table = Table(side)
     for species, count in table.items():
-        if not count.is_Number or count < 0:
+        if not count.free_symbols and not count.is_nonnegative:
             raise SymscmError(
                 f"The stoichiometry of {species} is {count}. Give a positive number, "
                 "on the other side of the reaction if need be."
             )
-    return Table({species: float(count) for species, count in table.items() if not count.is_zero})
+    counts = {species: n if n.free_symbols else float(n) for species, n in table.items()}
+    return Table({species: count for species, count in counts.items() if count != 0})
 
 
 @dataclass(frozen=True, init=False)
@@ -134,7 +159,9 @@ class Event:
     """Assignments to species or parameters, made whenever ``trigger`` turns from false to true.
 
     The three flags are SBML's ``initialValue`` (negated), ``persistent`` and
-    ``useValuesFromTriggerTime``. The last two matter only where events coincide.
+    ``useValuesFromTriggerTime``. The last two matter only where events wait or coincide.
+    ``delay`` is the time from the trigger to the assignments, evaluated at the trigger. Of events
+    that are due together, the one with the highest ``priority`` goes first.
     """
 
     name: str
@@ -143,6 +170,8 @@ class Event:
     fires_at_start: bool
     persistent: bool
     values_from_trigger: bool
+    delay: sympy.Expr | None
+    priority: sympy.Expr | None
 
     def __init__(
         self,
@@ -152,9 +181,18 @@ class Event:
         fires_at_start: bool = True,
         persistent: bool = True,
         values_from_trigger: bool = True,
+        *,
+        delay: Any = None,
+        priority: Any = None,
     ) -> None:
         if not isinstance(trigger, sympy.logic.boolalg.Boolean) or trigger.is_Symbol:
             raise SymscmError(f"The trigger of event {name} must be a condition, such as TIME > 5.")
+        if delay is not None:
+            delay = as_expression(delay, f"The delay of event {name}")
+            if delay.is_negative:
+                raise SymscmError(f"The delay of event {name} is {delay}. Give 0 or more.")
+        if priority is not None:
+            priority = as_expression(priority, f"The priority of event {name}")
         vars(self).update(
             name=name,
             trigger=trigger,
@@ -162,4 +200,6 @@ class Event:
             fires_at_start=fires_at_start,
             persistent=persistent,
             values_from_trigger=values_from_trigger,
+            delay=None if delay == 0 else delay,
+            priority=priority,
         )

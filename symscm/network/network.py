@@ -8,12 +8,13 @@ import html
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 import sympy
 
-from symscm.network.algebra import evaluate
-from symscm.network.checks import check_formula, check_names
+from symscm.network.algebra import by_name, evaluate, fresh_name
+from symscm.network.checks import check_continuous, check_formula, check_names
 from symscm.network.elements import TIME, Event, Reaction, Table
 from symscm.network.pools import Pool, find_pools
 from symscm.network.reversible import one_way_steps
@@ -31,47 +32,58 @@ class Network:
         reactions: The reactions.
         species: The initial amount of each species.
         parameters: The value of each parameter. Both kinds of value may be formulas of
-            parameters and initial amounts, and then follow when those are changed.
+            parameters and initial amounts, and then follow when those are changed. A symbol that
+            is given no value, or None, is a parameter with no number: see ``unvalued``.
+        continuous: The time derivative of each continuous variable. Such a variable is listed in
+            ``species`` with its initial value, may be negative, and has no reaction noise.
         boundary: Species that reactions do not change, even as reactants or products.
         outputs: Named formulas of species and parameters, to observe and ask about.
         events: Assignments made at a time or on a condition.
         labels: Display names, by name.
         molecules_per_unit: The factor by which the amounts have been converted to molecules.
             Converted amounts are rounded where counts are needed; others must be whole.
+        source: The name of the file that the network was read from. Folders are left out.
     """
 
     name: str
     reactions: tuple[Reaction, ...]
     species: Table
     parameters: Table
+    continuous: Table
     boundary: tuple[sympy.Symbol, ...]
     outputs: Table
     events: tuple[Event, ...]
     labels: tuple[tuple[str, str], ...]
     molecules_per_unit: float
+    source: str
 
     def __init__(
         self,
         name: str,
         reactions: Iterable[Reaction],
-        species: Mapping[Any, Any],
-        parameters: Mapping[Any, Any] | None = None,
+        species: Mapping[Any, Any] | Iterable[sympy.Symbol],
+        parameters: Mapping[Any, Any] | Iterable[sympy.Symbol] | None = None,
         *,
+        continuous: Mapping[Any, Any] | None = None,
         boundary: Iterable[sympy.Symbol | str] = (),
         outputs: Mapping[Any, Any] | None = None,
         events: Iterable[Event] = (),
         labels: Mapping[str, str] | Iterable[tuple[str, str]] = (),
         molecules_per_unit: float = 1.0,
+        source: str = "",
     ) -> None:
+        constants = Table({s: s if v is None else v for s, v in _entries(parameters).items()})
         vars(self).update(
             name=str(name),
             reactions=tuple(_named(reaction, at) for at, reaction in enumerate(reactions, 1)),
-            species=Table(species),
-            parameters=Table(parameters),
+            species=_initial_amounts(_entries(species), constants),
+            parameters=constants,
+            continuous=Table(continuous),
             outputs=Table(outputs),
             events=tuple(events),
             labels=tuple(dict(labels).items()),
             molecules_per_unit=float(molecules_per_unit),
+            source=PurePath(source).name,
         )
         if not self.species:
             raise SymscmError(f"Network {name} has no species. Give it species and reactions.")
@@ -82,11 +94,13 @@ class Network:
             )
         check_names(self.species, self.parameters, self.outputs, self.reactions, self.events)
         vars(self)["boundary"] = tuple(self._species_named(str(symbol)) for symbol in boundary)
+        check_continuous(self.continuous, self.species, self.boundary, self.reactions)
+        vars(self)["parameters"] = Table({**constants, **{s: s for s in self._undeclared()}})
         known = {*self.species, *self.parameters}
         for role, formula in self.formulas():
             check_formula(formula, role, known)
-        for symbol, amount in self.values.items():
-            if symbol in self.species and amount < 0:
+        for symbol, amount in self.known_values.items():
+            if symbol in self.species and symbol not in self.continuous and amount < 0:
                 raise SymscmError(f"Species {symbol} starts at {amount:g}. Give it 0 or more.")
 
     def replace(self, **changes: Any) -> Network:
@@ -108,12 +122,21 @@ class Network:
     def with_reservoirs(self, amounts: Mapping[Any, float]) -> Network:
         """A copy in which an outside supply holds some species, giving up their conservation."""
         held = {self._species_named(str(key)): amount for key, amount in amounts.items()}
-        return self.replace(species={**self.species, **held}, boundary=(*self.boundary, *held))
+        return self.replace(
+            species={**self.species, **held},
+            boundary=(*self.boundary, *held),
+            continuous={s: rate for s, rate in self.continuous.items() if s not in held},
+        )
 
     def formulas(self) -> Iterator[tuple[str, sympy.Basic]]:
         """Every formula, with words that say where it stands."""
         for reaction in self.reactions:
             yield f"The rate of reaction {reaction}", reaction.rate
+            for species, count in (*reaction.reactants.items(), *reaction.products.items()):
+                if count.free_symbols:
+                    yield f"The stoichiometry of {species} in reaction {reaction.name}", count
+        for symbol, derivative in self.continuous.items():
+            yield f"The derivative of {symbol.name}", derivative
         for symbol, value in (*self.species.items(), *self.parameters.items()):
             if not value.is_Number:
                 yield f"The value of {symbol.name}", value
@@ -122,63 +145,103 @@ class Network:
         for event in self.events:
             for formula in (event.trigger, *event.assignments.values()):
                 yield f"Event {event.name}", formula
+            if event.delay is not None:
+                yield f"The delay of event {event.name}", event.delay
+            if event.priority is not None:
+                yield f"The priority of event {event.name}", event.priority
 
     @cached_property
+    def unvalued(self) -> tuple[sympy.Symbol, ...]:
+        """The parameters that have no number. In ``parameters``, each is its own value."""
+        return tuple(symbol for symbol, value in self.parameters.items() if value == symbol)
+
+    @property
     def values(self) -> dict[sympy.Symbol, float]:
         """Each parameter and initial amount as a number, after those that it is defined from."""
+        if self.unvalued:
+            raise SymscmError(
+                f"This needs numbers, and network {self.name} has none for "
+                f"{listing(self.unvalued)}. Give them with network.with_parameters."
+            )
+        return self.known_values
+
+    @cached_property
+    def definition_order(self) -> tuple[sympy.Symbol, ...]:
+        """The parameters and species, each after those that its value is defined from."""
         formulas = {**self.parameters, **self.species}
-        needs = {s: sorted(f.free_symbols - {TIME}, key=str) for s, f in formulas.items()}
+        needs = {s: by_name(formula.free_symbols - {TIME}) for s, formula in formulas.items()}
+        needs |= {symbol: [] for symbol in self.unvalued}
         try:
-            order = list(graphlib.TopologicalSorter(needs).static_order())
+            return tuple(graphlib.TopologicalSorter(needs).static_order())
         except graphlib.CycleError as cycle:
             raise SymscmError(
                 f"{listing(cycle.args[1][1:])} are defined from each other. Give one a number."
             ) from None
+
+    @cached_property
+    def known_values(self) -> dict[sympy.Symbol, float]:
+        """``values``, less whatever rests on a parameter with no number. It never refuses."""
+        formulas = {**self.parameters, **self.species}
         values: dict[sympy.Symbol, float] = {}
-        for symbol in order:
+        for symbol in self.definition_order:
             if formulas[symbol].has(TIME):
                 raise SymscmError(f"The value of {symbol} uses time. Put it in the rate law.")
-            values[symbol] = evaluate(formulas[symbol], values, f"The value of {symbol.name}")
+            if formulas[symbol].free_symbols <= values.keys():
+                values[symbol] = evaluate(formulas[symbol], values, f"The value of {symbol.name}")
         return values
 
     @cached_property
     def scale(self) -> sympy.Symbol | None:
         """The parameter that holds ``molecules_per_unit``, where a reader has converted amounts."""
         named = (s for s in self.parameters if s.name.rstrip("_") == "Omega")
-        scale = next((s for s in named if self.values[s] == self.molecules_per_unit), None)
+        values = self.known_values
+        scale = next((s for s in named if values.get(s) == self.molecules_per_unit), None)
         return scale if self.molecules_per_unit != 1 else None
 
     @cached_property
     def rates(self) -> tuple[sympy.Symbol, ...]:
         """The positive constants that rate laws rest on, less volumes and unit conversions."""
-        read = {symbol for reaction in self.reactions for symbol in reaction.rate.free_symbols}
-        for symbol in reversed(self.values):
+        laws = (*(reaction.rate for reaction in self.reactions), *self.continuous.values())
+        read = {symbol for law in laws for symbol in law.free_symbols}
+        for symbol in reversed(self.definition_order):
             if symbol in read and symbol in self.parameters:
                 read |= self.parameters[symbol].free_symbols
         read -= {self.scale}.union(*(amount.free_symbols for amount in self.species.values()))
-        constants = (symbol for symbol, value in self.parameters.items() if not value.free_symbols)
-        return tuple(symbol for symbol in constants if symbol in read and self.values[symbol] > 0)
+        return tuple(
+            symbol
+            for symbol, value in self.parameters.items()
+            if symbol in read and (value == symbol or not value.free_symbols and value > 0)
+        )
 
     @cached_property
     def changing(self) -> tuple[sympy.Symbol, ...]:
-        """The species that reactions change."""
+        """The species that reactions change, and the continuous variables."""
         changed = {s for reaction in self.reactions for s in reaction.change} - {*self.boundary}
-        return tuple(symbol for symbol in self.species if symbol in changed)
+        return tuple(
+            symbol for symbol in self.species if symbol in changed or symbol in self.continuous
+        )
 
     @cached_property
     def inputs(self) -> tuple[sympy.Symbol, ...]:
-        """The species that no reaction changes."""
+        """The species that no reaction or derivative changes."""
         changing = set(self.changing)
         return tuple(symbol for symbol in self.species if symbol not in changing)
 
     @cached_property
     def steps(self) -> tuple[Reaction, ...]:
-        """The one-way reactions that fire: each reversible law is split in two."""
-        return tuple(one_way_steps(self.reactions, set(self.changing), self.values))
+        """The one-way reactions that fire: each reversible law is split in two.
+
+        After them comes a step ``u'`` for each continuous variable, with its derivative as rate.
+        """
+        drifts = [
+            Reaction(None, symbol, derivative, f"{symbol.name}'", continuous=True)
+            for symbol, derivative in self.continuous.items()
+        ]
+        return (*one_way_steps(self.reactions, set(self.changing), self.known_values), *drifts)
 
     @cached_property
     def pools(self) -> tuple[Pool, ...]:
-        return find_pools(list(self.species), self.changing, self.steps, self.values)
+        return find_pools(list(self.species), self.changing, self.steps, self.known_values)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -209,11 +272,33 @@ class Network:
         table = "".join(f"<tr>{row}</tr>" for row in cells)
         return f"<table><caption>{html.escape(repr(self)[1:-1])}</caption>{table}</table>"
 
+    def _undeclared(self) -> list[sympy.Symbol]:
+        """The symbols that formulas use and that are no species, parameter or output."""
+        declared = {symbol.name for symbol in (*self.species, *self.parameters, *self.outputs)}
+        used = (s for _, formula in self.formulas() for s in by_name(formula.free_symbols - {TIME}))
+        return list({s.name: s for s in used if s.name not in declared}.values())
+
     def _species_named(self, name: str) -> sympy.Symbol:
         symbols = {symbol.name: symbol for symbol in self.species}
         if name not in symbols:
             raise unknown_name(name, "species", symbols)
         return symbols[name]
+
+
+def _entries(values: Mapping[Any, Any] | Iterable[Any] | None) -> dict[Any, Any]:
+    """Values by symbol. Symbols that are only listed get None."""
+    entries = values if isinstance(values, Mapping) else dict.fromkeys(values or ())
+    return {sympy.Symbol(key) if isinstance(key, str) else key: v for key, v in entries.items()}
+
+
+def _initial_amounts(species: Mapping[Any, Any], parameters: Table) -> Table:
+    """A species A that is given no amount starts at a new symbol, A_0."""
+    taken = {str(symbol) for symbol in (*species, *parameters)}
+    amounts = dict(species)
+    for symbol, amount in species.items():
+        if amount is None or amount is symbol:
+            amounts[symbol] = sympy.Symbol(fresh_name(f"{symbol}_0", taken))
+    return Table(amounts)
 
 
 def _named(reaction: Reaction, position: int) -> Reaction:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -35,13 +36,18 @@ class Pool:
     def name(self) -> str:
         return str(self.species[0].name)
 
+    @property
+    def continuous(self) -> bool:
+        """Whether this is one continuous variable, which has a derivative and no noise."""
+        return self.reactions[0].continuous
+
     def change(self, reaction: Reaction) -> list[sympy.Expr]:
         return [reaction.change.get(species, sympy.S.Zero) for species in self.species]
 
     @cached_property
     def conservation(self) -> dict[sympy.Symbol, sympy.Expr]:
         """Each conserved sum, under the one species that it alone contains."""
-        rows = {tuple(map(_fraction, self.change(reaction))) for reaction in self.reactions}
+        rows = {row for reaction in self.reactions for row in _directions(self.change(reaction))}
         matrix = DomainMatrix([list(row) for row in rows], (len(rows), len(self.species)), sympy.QQ)
         reduced, pivots = matrix.to_sparse().rref()
         weights = reduced.to_Matrix()
@@ -57,6 +63,8 @@ class Pool:
         """The moves of single molecules, or None unless each molecule moves independently."""
         moves = []
         for reaction in self.reactions:
+            if reaction.continuous or reaction.stoichiometry_symbols:
+                return None
             steps = {s: step for s, step in reaction.change.items() if s in self.species}
             source = next((s for s, step in steps.items() if step == -1), None)
             target = next((s for s, step in steps.items() if step == 1), None)
@@ -79,6 +87,16 @@ class Pool:
         return moves is not None and all(move.source and move.target for move in moves)
 
 
+def _directions(change: Sequence[sympy.Expr]) -> Iterator[tuple[object, ...]]:
+    """Vectors of numbers that span a change, whatever values its formulas take."""
+    if all(step.is_Number for step in change):
+        yield tuple(map(_fraction, change))
+        return
+    terms = [step.as_coefficients_dict() for step in change]
+    for factor in {factor for term in terms for factor in term}:
+        yield tuple(_fraction(term.get(factor, sympy.S.Zero)) for term in terms)
+
+
 def _fraction(step: sympy.Expr) -> object:
     """A stoichiometry as it was typed, so that 0.1 + 0.2 balances 0.3."""
     return sympy.QQ.convert(step if step.is_Integer else sympy.Rational(f"{step:.12g}"))
@@ -90,7 +108,10 @@ def find_pools(
     reactions: Sequence[Reaction],
     amounts: Mapping[sympy.Symbol, float],
 ) -> tuple[Pool, ...]:
-    """The pools, in the order in which the network lists their species."""
+    """The pools, in the order in which the network lists their species.
+
+    ``amounts`` may lack a species that starts at a symbol, which then counts as the most plentiful.
+    """
     from networkx.utils import UnionFind  # slow to import, and a cached simulator needs no pools
 
     position = {symbol: at for at, symbol in enumerate(species)}
@@ -109,9 +130,12 @@ def find_pools(
     pools = []
     for members in sorted(joined.to_sets(), key=lambda group: min(position[s] for s in group)):
         # The last species follow from the totals, so the active forms go first.
-        order = sorted(members, key=lambda s: (s not in regulators, amounts[s], position[s]))
+        order = sorted(
+            members, key=lambda s: (s not in regulators, amounts.get(s, math.inf), position[s])
+        )
         own = acting[joined[order[0]]]
         read = {s for r in own for s in r.rate.free_symbols | mobile.intersection(r.reactants)}
+        read |= {s for reaction in own for s in reaction.stoichiometry_symbols}
         parents = sorted((s for s in read - members if s in position), key=position.__getitem__)
         pools.append(Pool(tuple(order), tuple(own), tuple(parents)))
     return tuple(pools)

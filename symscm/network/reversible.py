@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 import sympy
 
 from symscm.network.algebra import ZERO, evaluate, linear_slope, vanishes
-from symscm.network.elements import Reaction
+from symscm.network.elements import TIME, Reaction
 from symscm.runtime.errors import SymscmError
 
 Values = Mapping[sympy.Symbol, float]
@@ -46,6 +46,8 @@ def _signed_parts(
             return (ZERO, -law) if evaluate(law, values, "A rate") < 0 else (law, ZERO)
         except SymscmError:
             return law, ZERO  # whoever evaluates the whole law names its reaction
+    if law.is_Add and TIME not in law.free_symbols and law.free_symbols.isdisjoint(changing):
+        return law, ZERO  # a constant with no number is taken to be positive
     if not (law.is_Add or law.is_Mul):
         return law, ZERO
     parts = [_signed_parts(argument, changing, values) for argument in law.args]
@@ -63,10 +65,16 @@ def _runs_backwards(
     reaction: Reaction, backward: sympy.Expr, changing: Collection[sympy.Symbol]
 ) -> bool:
     """A true reverse step needs a product and no reactant. Other negative terms only inhibit."""
-    made = [s for s, step in reaction.change.items() if step > 0 and s in changing]
-    used = [s for s, step in reaction.change.items() if step < 0 and s in changing]
+    moved = [species for species in reaction.change if species in changing]
+    used = [species for species in moved if _uses_up(reaction, species)]
+    made = [species for species in moved if species not in used]
     needs_product = not made or any(vanishes(backward, species) for species in made)
     return needs_product and not any(vanishes(backward, species) for species in used)
+
+
+def _uses_up(reaction: Reaction, species: sympy.Symbol) -> bool:
+    step = reaction.change[species]
+    return species not in reaction.products if step.free_symbols else bool(step < 0)
 
 
 def _stops_at_a_total(
@@ -84,11 +92,15 @@ def _stops_at_a_total(
     if steepness is None or steepness == 0 or factor == reaction.rate and not factor.is_Add:
         return False
     total = -factor.xreplace({species: ZERO}) / steepness
-    if not total.free_symbols <= values.keys() or not total.free_symbols.isdisjoint(changing):
+    if TIME in total.free_symbols or not total.free_symbols.isdisjoint(changing):
         return False
-    ceiling = evaluate(total, values, f"The count at which {reaction} stops")
-    others = [r.change[species] for r in reactions if r is not reaction and species in r.change]
-    whole = abs(ceiling - round(ceiling)) < 1e-9
+    others = [r for r in reactions if r is not reaction and species in r.change]
+    if not others or not all(_uses_up(other, species) for other in others):
+        return False
     # k1 - k2*Y, with no factor outside a bracket, is how people write an exchange.
-    bracketed = factor != reaction.rate or steepness == -1
-    return bracketed and whole and values[species] <= ceiling and max(others, default=1) < 0
+    if factor == reaction.rate and steepness != -1:
+        return False
+    if not total.free_symbols <= values.keys():
+        return True  # a total with no number is taken to be whole
+    ceiling = evaluate(total, values, f"The count at which {reaction} stops")
+    return abs(ceiling - round(ceiling)) < 1e-9 and values.get(species, 0) <= ceiling

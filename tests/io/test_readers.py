@@ -196,7 +196,7 @@ def test_saving_keeps_the_dynamics_and_never_overwrites(model, tmp_path):
     [
         (lambda: Reaction(A, B, "k*A"), "number or a SymPy expression"),
         (lambda: Reaction("A", B, k), "number or a SymPy expression"),
-        (lambda: Network("n", [Reaction(A, B, k * A)], {A: 1, B: 0}), "uses k, which has no value"),
+        (lambda: Network("n", [Reaction(A, B, k * A)], {A: 1, B: 0}).values, "none for k"),
         (lambda: Network("n", [Reaction(A, B, A)], {A: 1}), "uses B"),
         (
             lambda: Network("n", [Reaction(A, B, sympy.Symbol("A", positive=True))], {A: 1, B: 0}),

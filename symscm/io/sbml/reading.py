@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any
 
 import libsbml
@@ -20,16 +21,16 @@ from symscm.network.elements import as_expression
 from symscm.runtime.errors import SymscmError
 
 
-def read_sbml(text: str, default_name: str, molecules_per_unit: float | None) -> Network:
+def read_sbml(text: str, source: str, molecules_per_unit: float | None) -> Network:
     document = open_document(text)
     model = document.getModel()
-    name = model.getId() if model.getId() not in ("", "__main") else default_name
+    name = model.getId() if model.getId() not in ("", "__main") else PurePath(source).stem
     scale = molecules_per_unit or declared_scale(model)
     translator = _Translator(model, scale, set())
-    network = translator.network(name)
+    network = translator.network(name, source)
     if translator.frozen:
         # A `do` could not reach a stoichiometry, so what one is computed from becomes a number.
-        network = _Translator(model, scale, translator.frozen).network(name)
+        network = _Translator(model, scale, translator.frozen).network(name, source)
     return network
 
 
@@ -66,7 +67,7 @@ class _Translator:
         self.pending: list[str] = []
         self.scale = ONE if scale == 1 else self._new_parameter("Omega", scale)
 
-    def network(self, name: str) -> Network:
+    def network(self, name: str, source: str) -> Network:
         amounts, outputs = {}, {}
         for key, element in self.species.items():
             if key in self.rules:
@@ -95,6 +96,7 @@ class _Translator:
             boundary=[s for s in amounts if _is_fixed(self.species[s.name])],
             outputs=outputs,
             events=events,
+            source=source,
             molecules_per_unit=float(self.parameters.get(self.scale, 1)),
             labels={k: e.getName() for k, e in elements.items() if e.getName() not in ("", k)},
         )
