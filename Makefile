@@ -28,8 +28,12 @@ wheel: .venv/ready
 generated: .venv/ready
 	for name in $(EXAMPLES); do $(BIN)/symscm generate $$name -o generated || exit 1; done
 
-conformance calibration inference paper timings: .venv/ready
+conformance inference paper timings: .venv/ready
 	$(BIN)/python -m benchmarks.$@
+
+calibration: .venv/ready
+	$(BIN)/python -m benchmarks.calibration
+	$(BIN)/python -m benchmarks.hard_networks
 
 # The peers pin older libraries, so they get an environment of their own.
 bench:
