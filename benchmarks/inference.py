@@ -4,33 +4,18 @@ import time
 
 import numpy as np
 import pandas as pd
-import sympy
 
 import symscm
 from benchmarks.calibration import PAPER_CASES
-from symscm.io.examples import switches
-
-
-def process_cells(network, count, seed, do=None):
-    return symscm.sample(network, count, do, "paths", seed)[[pool.name for pool in network.pools]]
-
-
-def started_off(network, seed):
-    """Each rate three times too high or too low."""
-    random = np.random.default_rng(seed)
-    return network.with_parameters(
-        {rate: network.values[rate] * 3.0 ** random.choice([-1, 1]) for rate in network.parameters}
-    )
-
-
-def true_value(network, label):
-    """Of a summary's row: a rate or a weighted sum of rates, perhaps over another rate."""
-    values = {symbol.name: value for symbol, value in network.values.items()}
-    top, _, bottom = label.partition(" / ")
-    terms = (term.rpartition("*") for term in top.strip("()").split(" + "))
-    return sum(float(weight or 1) * values[name] for weight, _, name in terms) / values.get(
-        bottom, 1
-    )
+from tests.inference.experiments import (
+    STRATEGIES,
+    confounded,
+    identification,
+    process_cells,
+    started_off,
+    true_value,
+    without_edge,
+)
 
 
 def recovery(name, repetitions=100):
@@ -60,13 +45,6 @@ def recovery(name, repetitions=100):
     return summary, table["covered"].mean(), np.mean(misses)
 
 
-def without_edge(network, parent, child):
-    parent, child = sympy.symbols([parent, child])
-    return network.replace(
-        reactions=[r for r in network.reactions if not (r.rate.has(parent) and child in r.change)]
-    )
-
-
 def rejections(repetitions=100):
     igf, mapk = symscm.load("igf"), symscm.load("mapk")
     cases = {
@@ -83,43 +61,6 @@ def rejections(repetitions=100):
         )
         for label, (tested, true) in cases.items()
     }
-
-
-def confounded(separation):
-    """Z -> X -> M -> Y, with U acting on X and on Y. Each tier is ``separation`` times faster."""
-    x, m, y = separation, separation**2, separation**3
-    proteins = {
-        "U": ({"S": 0.5}, {"": 0.5}),
-        "Z": ({"S": 0.5}, {"": 0.5}),
-        "X": ({"Z": x / 100}, {"U": x / 100}),
-        "M": ({"X": m / 100}, {"": m / 2}),
-        "Y": ({"M": y / 100}, {"U": y / 100}),
-    }
-    return switches("confounded", {"S": 1}, proteins)
-
-
-STRATEGIES = {"backdoor": ["U"], "frontdoor": ["M"], "instrument": ["Z"]}
-
-
-def identification(network, cause, outcome, choices, count):
-    cells, level = process_cells(network, count, 0), round(symscm.equilibrium(network)[cause])
-    low, high = symscm.twins(network, [12], {cause: level + 3}, 4000, 1, given={cause: level - 3})[
-        outcome
-    ].to_numpy()
-    rows = {}
-    for measured in choices:
-        found = symscm.identify(network, cause, outcome, measured, cells)
-        rows[str(found.strategy)] = {
-            "truth": (high - low).mean() / 6,
-            "estimate": found.estimate,
-            "low": found.interval[0],
-            "high": found.interval[1],
-            "regression": found.regression,
-            "measured bias": found.estimate - (high - low).mean() / 6,
-            "predicted bias": found.memory_bias,
-            "flagged": found.biased,
-        }
-    return pd.DataFrame.from_dict(rows, "index")
 
 
 def main():

@@ -6,7 +6,9 @@ import pytest
 import sympy
 
 import symscm
-from benchmarks.inference import (
+from symscm import Measurement, Scale, SymscmError
+from symscm.io.examples import switches
+from tests.inference.experiments import (
     STRATEGIES,
     confounded,
     identification,
@@ -15,8 +17,6 @@ from benchmarks.inference import (
     true_value,
     without_edge,
 )
-from symscm import Measurement, Scale, SymscmError
-from symscm.io.examples import switches
 
 MAPK_RATIOS = ["v_act_K3_E1 / v_inh_K3", "v_act_K2_K3 / v_inh_K2", "v_act_K_K2 / v_inh_K"]
 

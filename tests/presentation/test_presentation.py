@@ -11,9 +11,9 @@ import pytest
 import sympy
 
 import symscm
-from benchmarks.inference import process_cells
 from symscm import Network, Reaction
 from symscm.presentation.cli import main
+from tests.inference.experiments import process_cells
 
 CELL = "--observe K3=50 --observe K2=71 --observe K=88"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
