@@ -11,7 +11,7 @@ from sympy.core.relational import Relational
 
 from symscm.codegen.printer import PythonPrinter
 from symscm.network import TIME, Network, Reaction
-from symscm.network.algebra import ZERO, by_name, linear_slope, never_negative, slope, stops_below
+from symscm.network.algebra import ZERO, linear_slope, never_negative, stops_below
 from symscm.runtime.errors import SymscmError, listing
 
 
@@ -29,7 +29,7 @@ def equation_tables(
     _refuse_unsupported(network)
     changing, clock = set(network.changing), _Clock()
     wanted = changing if of_species is None else set(of_species)
-    reactions, slopes = [], {}
+    reactions = []
     for step in network.steps:
         if not wanted.isdisjoint(step.change):
             change = {s.name: count for s, count in step.change.items() if s in changing}
@@ -37,8 +37,6 @@ def equation_tables(
             reactions.append(
                 {"name": step.name, "change": change, "rate": rate, "needs": _needs(step, changing)}
             )
-            for species in by_name(rate.free_symbols & changing):
-                slopes[step.name, species.name] = slope(rate, species)
     triggers = [clock.switched(event.trigger, f"Event {event.name}") for event in network.events]
     formulas = {**network.parameters, **network.species}
     numbers = {s: network.values[s] for s in formulas if not formulas[s].free_symbols}
@@ -60,7 +58,6 @@ def equation_tables(
             for total in pool.conservation.values()
         ],
         "reactions": reactions,
-        "slopes": slopes,
         "events": list(zip(network.events, triggers, strict=True)),
         "alarms": list(clock.alarms),
         "time_varying": clock.followers,

@@ -6,8 +6,12 @@ from types import ModuleType
 
 from symscm.codegen.importing import import_generated
 from symscm.network import Network
+from symscm.runtime.caching import keep_compiled_code_in
 from symscm.runtime.equations import Equations
 from symscm.runtime.errors import SymscmError
+from symscm.storage import cache_entry
+
+keep_compiled_code_in(cache_entry)
 
 
 def check_network(network: object) -> None:

@@ -45,7 +45,7 @@ def elementwise(name: str) -> Callable[..., Array]:
 
     def function(*arguments: Array) -> Array:
         for argument in arguments:
-            if hasattr(argument, "traced"):  # a value in a kernel that is being compiled
+            if hasattr(argument, "traced"):  # an Expression: the law is being traced
                 return argument.traced(name, *arguments)
         xp = namespace(*arguments)
         if xp is not np:
@@ -86,6 +86,11 @@ sqrt = elementwise("sqrt")
 tan = elementwise("tan")
 tanh = elementwise("tanh")
 where = elementwise("where")
+
+
+def logical_not(condition: Array) -> Array:
+    """Unlike ``~``, this is right for Python's own True and False too."""
+    return condition ^ True
 
 
 def distinct(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,27 +1,47 @@
 """The tables that describe one network. A law is a function whose arguments name what it reads."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from .errors import SymscmError, unknown_name
+from .expressions import Formula, variable
 
 Law = Callable[..., Any]
 CLOCK = ""  # the key of time among the values; no name in a model is empty
 
 
 class Reaction(NamedTuple):
-    """A one-way step. ``needs`` lists the reactants whose shortage the law itself would miss."""
+    """A one-way step.
+
+    Attributes:
+        change: What one firing adds to each species: a number, or a law that is read at the firing.
+        rate: The propensity.
+        needs: The reactants whose shortage the propensity itself would miss.
+        continuous: Whether ``rate`` is the derivative of a continuous variable. It then has either
+            sign, and makes no noise.
+    """
 
     name: str
-    change: Mapping[str, float]
+    change: Mapping[str, Any]
     rate: Law
-    needs: Mapping[str, float] = {}
+    needs: Mapping[str, Any] = {}
+    continuous: bool = False
 
 
 class Event(NamedTuple):
-    """Assignments that are made whenever the trigger turns true."""
+    """Assignments that are made whenever the trigger turns true, with SBML's meaning.
+
+    Attributes:
+        fires_at_start: Whether a trigger that is true at time 0 has turned true.
+        persistent: Whether the event still happens if its trigger turns false while it waits.
+        values_from_trigger: Whether the values are computed at the trigger, or when assigned.
+        delay: The time from the trigger to the assignments, computed at the trigger.
+        priority: Of the events that are due together, the highest goes first.
+    """
 
     name: str
     trigger: Law
@@ -29,11 +49,13 @@ class Event(NamedTuple):
     fires_at_start: bool = True
     persistent: bool = True
     values_from_trigger: bool = True
+    delay: Law | None = None
+    priority: Law | None = None
 
 
 @dataclass(eq=False)
 class Equations:
-    """One network, as the code below reads it."""
+    """One network, as the solvers and the simulator read it."""
 
     species: Sequence[str]
     inputs: Sequence[str]  # the species that no reaction changes
@@ -42,7 +64,6 @@ class Equations:
     pools: Sequence[Sequence[str]]  # the states of each closed first-order pool
     conserved: Sequence[Mapping[str, float]] = ()  # the weights of every other conserved total
     reactions: Sequence[Reaction] = ()
-    slopes: Mapping[tuple[str, str], Law] = field(default_factory=dict)  # by reaction and species
     outputs: Mapping[str, Law] = field(default_factory=dict)
     events: Sequence[Event] = ()
     alarms: Sequence[Law] = ()  # the times at which a trigger or a rate may switch
@@ -56,6 +77,11 @@ class Equations:
         return [name for name in self.species if name not in inputs]
 
     @cached_property
+    def continuous(self) -> list[str]:
+        """The variables that follow a differential equation. They are among ``changing``."""
+        return [name for step in self.reactions if step.continuous for name in step.change]
+
+    @cached_property
     def readable(self) -> list[str]:
         """What can be observed and asked about."""
         return [*self.species, *self.outputs]
@@ -65,8 +91,21 @@ class Equations:
         """The weights of every conserved total."""
         return [*(dict.fromkeys(pool, 1) for pool in self.pools), *self.conserved]
 
+    @cached_property
+    def slopes(self) -> dict[tuple[str, str], Formula]:
+        """The derivative of each rate by each changing species that it reads, by their names."""
+        changing = set(self.changing)
+        rates = {reaction.name: self.formula(reaction.rate) for reaction in self.reactions}
+        return {
+            (reaction, name): rate.derivative(name)
+            for reaction, rate in rates.items()
+            for name in sorted(changing.intersection(rate.names))
+        }
+
     def reads(self, law: Law) -> list[str]:
-        """The names that a law takes as arguments."""
+        """The names that a law takes as arguments. Time is CLOCK."""
+        if isinstance(law, Formula):
+            return law.names
         arguments = law.__code__.co_varnames[: law.__code__.co_argcount]
         return [CLOCK if name == "time" else self.renamed.get(name, name) for name in arguments]
 
@@ -75,7 +114,101 @@ class Equations:
         with np.errstate(all="ignore"):
             return law(*[values[name] for name in self.reads(law)])
 
+    def formula(self, law: Law | float) -> Formula:
+        """A law or a number as data, which can be compared, differentiated and compiled."""
+        if isinstance(law, Formula):
+            return law
+        if not callable(law):
+            return Formula.of(law)
+        if law not in self._formulas:
+            self._formulas[law] = self._trace(law)
+        return self._formulas[law]
+
+    @cached_property
+    def _formulas(self) -> dict[Law, Formula]:
+        return {}
+
+    def _trace(self, law: Law) -> Formula:
+        names = self.reads(law)
+        for name in names:
+            if name != CLOCK and name not in self.values:
+                raise unknown_name(name, f"species or parameter for {law.__name__}", self.values)
+        try:
+            return Formula.of(self.apply(law, {name: variable(name) for name in names}))
+        except (TypeError, ArithmeticError) as error:
+            raise SymscmError(
+                f"The law {law.__name__} cannot be followed: {error}. Write it with arithmetic and "
+                "the functions of the runtime's module arrays, such as where(condition, a, b), "
+                "maximum and exp."
+            ) from None
+
     def with_outputs(self, amounts: Mapping[str, Any], values: Mapping[str, Any]) -> dict:
         """The amounts, and each output that is computed from them."""
         known = {**values, **amounts}
         return {**amounts, **{name: self.apply(law, known) for name, law in self.outputs.items()}}
+
+    def part(self, species: Iterable[str]) -> "Equations":
+        """The network of some species, with the reactions and events that change them.
+
+        The other species that these read become inputs, and the rest are dropped. Every parameter
+        stays, and so does each output and conserved total that can still be computed.
+        """
+        kept = set(species)
+        for name in kept.difference(self.species):
+            raise unknown_name(name, "species", self.species)
+        reactions = [
+            reaction._replace(change={s: n for s, n in reaction.change.items() if s in kept})
+            for reaction in self.reactions
+            if not kept.isdisjoint(reaction.change)
+        ]
+        parameters = self.values.keys() - set(self.species)
+        read = self._closure(kept, reactions, parameters)
+        events = [
+            event._replace(assignments={k: v for k, v in event.assignments.items() if k in read})
+            for event in self.events
+            if not read.isdisjoint(event.assignments)
+        ]
+        names = [name for name in self.species if name in read]
+        changing = kept.intersection(self.changing)
+        return replace(
+            self,
+            species=names,
+            inputs=[name for name in names if name not in changing],
+            values={name: value for name, value in self.values.items() if name in read},
+            pools=[pool for pool in self.pools if changing.issuperset(pool)],
+            conserved=[total for total in self.conserved if changing.issuperset(total)],
+            reactions=reactions,
+            outputs={k: law for k, law in self.outputs.items() if read.issuperset(self.reads(law))},
+            events=events,
+        )
+
+    def _closure(self, species: set[str], reactions: list[Reaction], more: set[str]) -> set[str]:
+        """These names, what the reactions read, and what defines or sets any of those."""
+        sources: dict[str, list[Any]] = {name: [value] for name, value in self.values.items()}
+        for event in self.events:
+            for name, law in event.assignments.items():
+                sources[name] += [law, event.trigger, event.delay, event.priority]
+        laws = [x for r in reactions for x in (r.rate, *r.change.values(), *r.needs.values())]
+        pending = [*species, *more, *(name for r in reactions for name in r.needs)]
+        pending += [name for law in laws if callable(law) for name in self.reads(law)]
+        found = {CLOCK}
+        while pending:
+            name = pending.pop()
+            if name not in found:
+                found.add(name)
+                pending += [x for law in sources[name] if callable(law) for x in self.reads(law)]
+        return found
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Laws are pickled as formulas, so another process needs no copy of the generated file."""
+
+        def as_data(item: Any) -> Any:
+            if isinstance(item, Reaction | Event):
+                return item._make(map(as_data, item))
+            if isinstance(item, Mapping):
+                return {key: as_data(value) for key, value in item.items()}
+            if isinstance(item, tuple | list):
+                return tuple(map(as_data, item))
+            return self.formula(item) if callable(item) else item
+
+        return {each.name: as_data(getattr(self, each.name)) for each in fields(self)}

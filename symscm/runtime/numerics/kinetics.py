@@ -59,7 +59,7 @@ class Stoichiometry:
         place = row | {name: len(row) + at for at, name in enumerate(self.fixed)}
 
         def formulas(laws: list[Law]) -> Formulas:
-            return Formulas(laws, [[place[name] for name in equations.reads(law)] for law in laws])
+            return Formulas([equations.formula(law) for law in laws], place)
 
         self.rates = formulas([reaction.rate for reaction in self.reactions])
         self.slopes = formulas(list(slopes.values()))

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..arrays import elementwise
 from ..equations import Equations, Law
-from .tracing import Traced
+from ..expressions import Expression
 
 Tree = Any  # a number, a name, or (operation, *trees); ("fixed", tree) is looked up like a name
 LONGEST_FOLDED_LAW = 1800  # in bytes of code; the tree of a longer one is too deep to walk
@@ -31,8 +31,8 @@ _OPERATORS: dict[str, Callable] = _CONDITIONS | {
     "-": operator.sub,
     "*": operator.mul,
     "/": operator.truediv,
-    "power": operator.pow,
-    "negate": operator.neg,
+    "**": operator.pow,
+    "negative": operator.neg,
 }
 
 
@@ -41,7 +41,7 @@ def folded(equations: Equations, law: Law, fixed: Container[str], unsigned: Cont
     names = equations.reads(law)
     if len(law.__code__.co_code) > LONGEST_FOLDED_LAW:
         return (law, *names)
-    value = law(*(Traced("input", (name,), "float", name in unsigned) for name in names))
+    value = law(*(Expression("input", (name,), "float", name in unsigned) for name in names))
     return _marked(_regrouped(_as_tree(value), fixed), fixed)
 
 
@@ -64,7 +64,7 @@ def fixed_parts(tree: Tree) -> Iterator[Tree]:
 
 
 def _as_tree(value: Any) -> Tree:
-    if not isinstance(value, Traced):
+    if not isinstance(value, Expression):
         return value
     if value.operation == "input":
         return value.arguments[0]
@@ -102,7 +102,7 @@ def _regrouped(tree: Tree, fixed: Container[str]) -> Tree:
         return tree
     if not _is_product(tree):
         smooth = tree[0] in ("safe sum", "*", "sqrt", "exp", "where")
-        smooth = smooth or tree[0] == "power" and _is_fixed(tree[2], fixed)
+        smooth = smooth or tree[0] == "**" and _is_fixed(tree[2], fixed)
         return (tree[0], *(_regrouped(part, fixed) for part in tree[1:])) if smooth else tree
     groups: dict[tuple[bool, bool], list[Tree]] = {}
     for factor, above in _factors(tree):

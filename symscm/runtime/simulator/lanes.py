@@ -12,6 +12,8 @@ from numba.extending import intrinsic
 
 from ..arrays import absolute, maximum, where
 from ..equations import Reaction
+from ..expressions import Expression, as_expression
+from ..numerics.emitter import fma
 from .network import EQUATIONS
 from .step import (
     FIRED_ROW,
@@ -23,7 +25,6 @@ from .step import (
     run_events,
     tick,
 )
-from .tracing import Traced, as_traced, fma
 
 # Several vectors of lanes hide each other's delays, as long as all of them fit in the fastest cache.
 LANES = 32 if WORLD_SIZE <= 80 else 16 if WORLD_SIZE <= 140 else 8
@@ -43,7 +44,9 @@ def lane_step(column: Column, worlds: int, listing: bool) -> float:
     reactions = [EQUATIONS.reactions[at] for at in order]
     busy, sound = run_events(column, worlds)
     states = [World(column, index) for index in range(worlds)]
-    rates = [[as_traced(propensity(reaction, world)) for reaction in reactions] for world in states]
+    rates = [
+        [as_expression(propensity(reaction, world)) for reaction in reactions] for world in states
+    ]
     for rate in itertools.chain(*rates):
         if not rate.never_negative:
             sound = (rate >= 0) & sound
@@ -70,19 +73,19 @@ def _group_size(reactions: int) -> int:
     return math.isqrt(reactions) if reactions > 8 else 8
 
 
-def _running_sums(rates: list[Traced]) -> list[Traced]:
+def _running_sums(rates: list[Expression]) -> list[Expression]:
     """In groups, which shortens the chain of additions that wait for each other."""
-    sums: list[Traced] = []
+    sums: list[Expression] = []
     size = _group_size(len(rates))
     for first in range(0, len(rates), size):
         within = itertools.accumulate(rates[first : first + size])
         sums += [sums[first - 1] + partial if first else partial for partial in within]
-    return sums or [as_traced(0.0)]
+    return sums or [as_expression(0.0)]
 
 
 def _fire_twins(
-    column: Column, rates: list[list[Traced]], sound: Any, busy: Any
-) -> tuple[list[list[Traced]], Traced]:
+    column: Column, rates: list[list[Expression]], sound: Any, busy: Any
+) -> tuple[list[list[Expression]], Expression]:
     """Each reaction's share of the total is its larger rate. A world fires below its own rate.
 
     As unsigned integers, floats keep their order and negatives and NaN come last. So one
@@ -103,7 +106,7 @@ def _fire_twins(
     return fired, fires
 
 
-def _pick_below(below: list[Traced], steps: tuple[float, ...]) -> Any:
+def _pick_below(below: list[Expression], steps: tuple[float, ...]) -> Any:
     """The step of the first reaction whose edge the draw is below. Equal neighbours share a test."""
     picked: Any = 0.0
     for test, step, following in reversed(list(zip(below, steps, (*steps[1:], 0), strict=False))):
@@ -111,7 +114,7 @@ def _pick_below(below: list[Traced], steps: tuple[float, ...]) -> Any:
     return picked
 
 
-def _pick_fired(fired: list[Traced], steps: tuple[float, ...]) -> Any:
+def _pick_fired(fired: list[Expression], steps: tuple[float, ...]) -> Any:
     picked: Any = 0.0
     for test, step in zip(fired, steps, strict=True):
         picked = where(test, step, picked) if step else picked

@@ -12,5 +12,4 @@ EQUATIONS = Equations(
         Reaction("birth", {"X": 1}, lambda birth: birth),
         Reaction("death", {"X": -1}, lambda death, X: death * X),
     ),
-    slopes={("death", "X"): lambda death: death},
 )

@@ -1,4 +1,4 @@
-"""The parts of Gillespie's direct method that every kernel shares, on Traced values."""
+"""The parts of Gillespie's direct method that every kernel shares, on Expression values."""
 
 import functools
 import math
@@ -17,10 +17,11 @@ from ..events import (
     event_memory,
     next_alarm,
 )
+from ..expressions import Expression, as_expression
+from ..numerics.emitter import Emitter, positive_log
 from ..setting import Setting
 from .folding import fixed_parts, folded, tree_value
 from .network import EQUATIONS
-from .tracing import Emitter, Traced, as_traced, positive_log
 
 # A trajectory's state is a column of rows. The rows of each world follow these shared ones.
 TIME_ROW, STOP_ROW, ARRIVAL_ROW, TOTAL_ROW, FIRED_ROW, CASCADE_ROW = range(6)
@@ -49,20 +50,20 @@ WORLD_SIZE = len(ROWS)
 def _never_negative(key: Any) -> bool:
     if key not in FIXED_PARTS:
         return key in UNSIGNED
-    part = tree_value(key[1], lambda name: Traced("input", (), "float", name in UNSIGNED))
-    return as_traced(part).never_negative
+    part = tree_value(key[1], lambda name: Expression("input", (), "float", name in UNSIGNED))
+    return as_expression(part).never_negative
 
 
 class Column(dict):
     """The state of a trajectory while a step is traced: rows by number, read on first use."""
 
     def __init__(self) -> None:
-        self.inputs: dict[int, Traced] = {}
+        self.inputs: dict[int, Expression] = {}
 
-    def __missing__(self, row: int) -> Traced:
+    def __missing__(self, row: int) -> Expression:
         kind = "bits" if RANDOM_ROW <= row < FIRST_WORLD_ROW else "float"
         key = ROW_KEYS[(row - FIRST_WORLD_ROW) % WORLD_SIZE] if row >= FIRST_WORLD_ROW else None
-        self[row] = self.inputs[row] = Traced("input", (row,), kind, _never_negative(key))
+        self[row] = self.inputs[row] = Expression("input", (row,), kind, _never_negative(key))
         return self[row]
 
 
@@ -117,7 +118,7 @@ def propensity(reaction: Reaction, world: Any) -> Any:
     return rate
 
 
-def random_uniform(words: list[Traced]) -> Traced:
+def random_uniform(words: list[Expression]) -> Expression:
     """A number in (0, 1) from xoshiro256+ (Blackman and Vigna), whose state is ``words``."""
     first, second, third, fourth = words
     bits = ((first + fourth) >> 12) | 0x3FF0000000000000
@@ -148,7 +149,7 @@ def run_events(column: Column, worlds: int) -> tuple[Any, Any]:
 
 def tick(
     column: Column, worlds: int, total: Any, sound: Any = True, busy: Any = False
-) -> tuple[Traced, Traced]:
+) -> tuple[Expression, Expression]:
     """Draw the next firing. Returns its place below ``total``, and whether it happens now.
 
     A trajectory that would pass its next grid time stands still, random state and all, until it
@@ -179,7 +180,7 @@ def tick(
 
 def next_place(
     column: Column, worlds: int, total: Any, sound: Any = True, busy: Any = False
-) -> Traced:
+) -> Expression:
     """As ``tick``, in one number: infinity where nothing fires."""
     place, fires = tick(column, worlds, total, sound, busy)
     return where(fires, place, math.inf)
@@ -197,7 +198,11 @@ def emit_step(
         pointer = builder.gep(data[side], [numba.core.cgutils.intp_t(row * stride)], inbounds=True)
         return builder.bitcast(pointer, emit.type_of("float").as_pointer())
 
-    emit = Emitter(builder, width, lambda row: builder.load(address(0, row), align=8))
+    emit = Emitter(
+        builder,
+        width,
+        lambda row: builder.load(address(0, row), align=8) if isinstance(row, int) else row,
+    )
     column = Column()
     result = emit(step(column))
     for row, value in list(column.items()):
@@ -208,14 +213,14 @@ def emit_step(
     return result
 
 
-def scalar_step(step: Callable[[Column, int, Traced], Any]) -> Any:
+def scalar_step(step: Callable[[Column, int, Expression], Any]) -> Any:
     """A traced step as a Numba function of one column, the number of worlds and one number."""
 
     @intrinsic(prefer_literal=True)
     def compiled(typing_context: Any, column: Any, worlds: Any, number: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             data = context.make_array(column)(context, builder, arguments[0]).data
-            given = Traced("given", (arguments[2],), "float")
+            given = Expression("input", (arguments[2],), "float")
             return emit_step(
                 builder, (data, data), 1, 1, lambda rows: step(rows, worlds.literal_value, given)
             )

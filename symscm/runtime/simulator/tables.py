@@ -8,6 +8,8 @@ import numpy as np
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from ..expressions import Expression
+from ..numerics.emitter import Emitter, _power
 from .network import EQUATIONS
 from .step import (
     FIRST_WORLD_ROW,
@@ -17,7 +19,6 @@ from .step import (
     World,
     propensity,
 )
-from .tracing import Emitter, Traced
 
 _PRODUCT = ("*", ("*", True, True), True)  # the form of k*A*B; shorter products are padded with 1
 
@@ -39,25 +40,31 @@ def _form(value: Any, rows: list[int], literals: list[float]) -> Any:
     """The shape of a traced law. Its rows and numbers are moved to the two lists."""
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
-    if not isinstance(value, Traced):
+    if not isinstance(value, Expression):
         literals.append(value)
         return "number"
     if value.operation == "input":
         rows.append(value.arguments[0])
         return value.never_negative
+    if value.operation == "**" and not isinstance(value.arguments[1], Expression):
+        return (
+            _form(_power(*value.arguments), rows, literals)
+            if 2 * value.arguments[1] % 1 == 0
+            else ("**", *(_form(x, rows, literals) for x in value.arguments))
+        )
     return (value.operation, *(_form(argument, rows, literals) for argument in value.arguments))
 
 
 def _law(form: Any, inputs: list[Any]) -> Any:
     """The reverse of _form: inputs are numbered, rows from 0 up and numbers from -1 down."""
     if isinstance(form, tuple):
-        return Traced.traced(form[0], *(_law(part, inputs) for part in form[1:]))
+        return Expression.traced(form[0], *(_law(part, inputs) for part in form[1:]))
     if form in ("true", "false"):
         return form == "true"
     inputs.append(form)
     numbers = inputs.count("number")
     place = -numbers if form == "number" else len(inputs) - numbers - 1
-    return Traced("input", (place,), "float", form is True)
+    return Expression("input", (place,), "float", form is True)
 
 
 @functools.cache
