@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from .arrays import absolute, floor, logical_not, maximum, minimum, where
 from .expressions import COMPARISONS, LOGIC, Expression, operate, transform
 
-LOWEST_FACTORIAL = 0.88  # x! dips to 0.8856 between 0 and 1
+LOWEST_FACTORIAL = 0.46163214496836234  # x! falls from x = 0 to here, and then rises
 
 
 class Interval(NamedTuple):
@@ -125,7 +125,7 @@ def _number(operation: str, *arguments: Interval) -> Interval:
     if operation == "tan":
         return _hull(list(map(function, a)), _passes(a, math.pi / 2, math.pi))
     if operation == "factorial":
-        dip = where((a.low < 1) & (a.low < a.high), LOWEST_FACTORIAL, function(a.low))
+        dip = function(minimum(maximum(a.low, LOWEST_FACTORIAL), a.high))
         return _hull([*map(function, a), dip], a.low < 0)
     first, last = _MONOTONE[operation]
     low, high = function(maximum(a.low, first)), function(minimum(a.high, last))

@@ -75,17 +75,18 @@ def structure(values: list[Any]) -> list[Any]:
     return [steps, [reference(value) for value in values]]
 
 
-def machine_code(key: Any, write: Callable[[ir.Module], None]) -> int:
+def machine_code(key: Any, write: Callable[[ir.Module], None], optimise: bool = True) -> int:
     """The address of a compiled function, which stays valid as long as the process lives.
 
     Args:
         key: Plain data whose ``repr`` fixes all that ``write`` does, such as a ``structure``.
         write: Adds a function named ENTRY to a module. It is called only if the cache has no code.
+        optimise: False compiles several times faster, and serves code that repeats nothing.
     """
-    name = _checksum(runtime_checksum(), _processor(), key)
+    name = _checksum(runtime_checksum(), _processor(), key, optimise)
     with _COMPILING:
         if name not in _LOADED:
-            _LOADED[name] = _load(_object_code(name, write))
+            _LOADED[name] = _load(_object_code(name, write, optimise))
         return _LOADED[name][0]
 
 
@@ -151,15 +152,15 @@ def _processor() -> tuple[str, str, str, Any]:
     return triple, name, features, binding.llvm_version_info
 
 
-def _machine() -> Any:
+def _machine(optimise: bool = True) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     triple, name, features, _ = _processor()
     target = binding.Target.from_triple(triple)
-    return target.create_target_machine(name, features, opt=3, jit=True)
+    return target.create_target_machine(name, features, opt=3 if optimise else 1, jit=True)
 
 
-def _object_code(name: str, write: Callable[[ir.Module], None]) -> bytes:
+def _object_code(name: str, write: Callable[[ir.Module], None], optimise: bool) -> bytes:
     path = cache_folder(f"kernel-{name}") / "code.o"
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
@@ -169,10 +170,13 @@ def _object_code(name: str, write: Callable[[ir.Module], None]) -> bytes:
         module = ir.Module()
         module.triple = _processor()[0]
         write(module)
-        machine, parsed = _machine(), binding.parse_assembly(str(module))
+        machine, parsed = _machine(optimise), binding.parse_assembly(str(module))
         parsed.data_layout = str(machine.target_data)
-        passes = binding.create_pass_builder(machine, binding.PipelineTuningOptions(speed_level=2))
-        passes.getModulePassManager().run(parsed, passes)
+        if optimise:
+            passes = binding.create_pass_builder(
+                machine, binding.PipelineTuningOptions(speed_level=2)
+            )
+            passes.getModulePassManager().run(parsed, passes)
         code = machine.emit_object(parsed)
     with contextlib.suppress(OSError):  # a read-only package compiles in each process
         path.parent.mkdir(parents=True, exist_ok=True)
