@@ -1,0 +1,237 @@
+"""The long-run distribution from a start: the resolvent of method.md, section 6."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...errors import NoEquilibriumError, listing
+from ...observations import Observations
+from ...setting import Setting
+from .chain import Chain
+from .coupling import Marginals
+from .distribution import Distribution, Start, start_at
+from .growth import MOST_ROUNDS, Growth, Guide, unguided
+from .landmarks import Landmarks, estimated_states, landmarks_of
+from .limits import DEFAULT_LIMITS, WORK_PER_SECOND, Budget, Limits, TooManyStatesError
+from .projection import Projection
+from .resolvent import Resolvent
+from .targets import RAREST, deeper, default_tolerance
+
+# A state that is left less than once in this many relaxation times is permanent.
+PERMANENT = 1e6
+# After this many relaxation times, a chain with one stable state has forgotten where it was.
+MEMORY = 5
+# The estimate of the size is trusted to within this factor.
+ESTIMATE_MARGIN = 10
+# Each further pass of the resolvent leaves a millionth of the cells that are still on their way.
+MOST_PASSES = 8
+# Those passes are made only if the first moves less probability than this.
+SETTLED = 1e-4
+# The relative accuracy of an iteration that only has to show where the set must grow.
+ROUGH = 0.03
+# For a world whose rate equations do not settle, and which most likely grows without bound.
+BRIEF = Limits(300_000, 2 * WORK_PER_SECOND)
+# A random walk that nothing holds back goes 1.5 times as far in two passes as in one.
+STILL_GROWING = 1.3
+
+
+@dataclass(frozen=True, eq=False)
+class Equilibrium(Distribution):
+    """A long-run distribution, with what it takes to solve the same states again."""
+
+    source: np.ndarray  # the start, over the states
+    rate: float  # of the resolvent
+    passes: int
+
+    def under(self, settings: Sequence[Setting], limits: Limits = DEFAULT_LIMITS) -> Equilibrium:
+        """The solution with other rates, from the same start and on the same states.
+
+        It takes one solve and is smooth in the rates. Its ``error`` grows as they move away: call
+        ``equilibrium`` again then. Amounts, holds and stoichiometries must stay as they were.
+        """
+        chain = self.chain.under(settings)
+        if not all(
+            map(
+                np.array_equal, (chain.initial, chain.steps), (self.chain.initial, self.chain.steps)
+            )
+        ):
+            return equilibrium(chain, limits=limits)
+        projection = self.projection.under(chain)
+        resolvent = Resolvent(projection, self.rate, Budget(limits, chain.subject))
+        probabilities = self.probabilities
+        for turn in range(self.passes):
+            source = probabilities if turn else self.source
+            probabilities = _shares(resolvent.solve(source, probabilities, 1e-9))
+        projection.check_rates(probabilities)
+        leak = probabilities @ projection.leak
+        error = self.passes * leak / (leak + self.rate)
+        return replace(self, projection=projection, probabilities=probabilities, error=error)
+
+
+def equilibrium(
+    chain: Chain,
+    seen: Observations | None = None,
+    start: Start | None = None,
+    tolerance: float | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> Equilibrium:
+    """The long-run distribution. Extinction and the choice among basins are outcomes in it.
+
+    Args:
+        chain: One world, or coupled ones.
+        seen: Cells of the first world that will be conditioned on, however rare they are.
+        start: By default the initial state.
+        tolerance: The largest ``error``; by default 1e-6 for one world and 1e-3 for several.
+        limits: Past these it raises TooManyStatesError.
+    """
+    if chain.timed_reactions:
+        raise NoEquilibriumError(
+            f"There is no equilibrium where time changes a rate, as in reaction "
+            f"{listing(chain.timed_reactions, 5)}. Ask about a given time instead, with time=."
+        )
+    budget = Budget(limits, chain.subject)
+    budget.check_states(estimated_states(chain) / ESTIMATE_MARGIN)
+    tolerance = tolerance or default_tolerance(chain)
+    start = start or start_at(settled_start(chain))
+    worlds = [
+        landmarks_of(chain, world) for world in range(len(chain.settings) - bool(chain.copied))
+    ]
+    relaxation = min(world.relaxation_rate for world in worlds)
+    relaxation = relaxation if relaxation < math.inf else 1.0
+    for world in worlds:
+        _check_settles(world, relaxation)
+    found = _Search(chain, start, relaxation, tolerance, budget).solve(seen)
+    found.projection.check_rates(found.probabilities)
+    return found
+
+
+def _check_settles(world: Landmarks, relaxation: float) -> None:
+    """Molecules may settle where the rate equations do not, as with a constant sink: try briefly."""
+    if world.unsettled is None:
+        return
+    chain = world.chain
+    search = _Search(chain, start_at(chain.initial), relaxation, 1e-3, Budget(BRIEF, chain.subject))
+    try:
+        first = search.solve(None).probabilities
+    except TooManyStatesError:
+        raise world.unsettled from None
+    second = _shares(search.resolvent.solve(first, first, 1e-4))
+    totals = search.projection.states.sum(0)
+    if totals @ second > STILL_GROWING * (totals @ first) + 1:
+        raise world.unsettled
+
+
+def settled_start(chain: Chain) -> np.ndarray:
+    """The initial state; or the stable state, where every run gets there from it anyway."""
+    if chain.copied:
+        return chain.initial
+    worlds = [landmarks_of(chain, world) for world in range(len(chain.settings))]
+    if not all(world.forgets_start or not world.chain.size for world in worlds):
+        return chain.initial
+    return np.concatenate(
+        [world.stable_states if world.chain.size else world.chain.initial for world in worlds]
+    )
+
+
+def _shares(times: np.ndarray) -> np.ndarray:
+    return times / times.sum()
+
+
+class _Search:
+    """Grows a set of states until little enough probability leaves it."""
+
+    def __init__(
+        self, chain: Chain, start: Start, relaxation: float, tolerance: float, budget: Budget
+    ) -> None:
+        self.chain, self.start, self.tolerance, self.budget = chain, start, tolerance, budget
+        self.relaxation, self.rate = relaxation, relaxation / PERMANENT
+        self.projection = Projection(chain, start.states)
+        self.probabilities = start.probabilities[self.projection.order]
+
+    def solve(self, seen: Observations | None) -> Equilibrium:
+        seen = None if seen is None or seen.is_empty else seen
+        return self._alone(seen) if len(self.chain.settings) == 1 else self._coupled(seen)
+
+    def _alone(self, seen: Observations | None) -> Equilibrium:
+        """What leaves the set at any time bounds the error, so no basin can be missed.
+
+        A rare cell needs more: what leaves within the chain's memory must be rarer still.
+        """
+        rarity = 1.0
+        while True:
+            memory = max(1 / self.rate, MEMORY / self.relaxation / rarity)
+            leak = self._grow(self.tolerance / memory, unguided)
+            found = self._result(leak * memory, seen)
+            if seen is None or leak == 0:
+                return found
+            rarity, before = deeper(found, seen, rarity), rarity
+            error = leak * max(1 / self.rate, MEMORY / self.relaxation / rarity)
+            if error <= self.tolerance or before <= RAREST:
+                return replace(found, error=error)
+
+    def _coupled(self, seen: Observations | None) -> Equilibrium:
+        """Each world alone is solved first. The pair's set grows until it agrees with both."""
+
+        def alone(chain: Chain, start: Start, seen: Observations | None) -> Equilibrium:
+            search = _Search(chain, start, self.relaxation, self.tolerance / 30, self.budget)
+            return search.solve(seen)
+
+        marginals = Marginals(self.chain, self.start, seen, alone)
+        marginals.weigh(self.relaxation / MEMORY, self.budget)
+        memory = MEMORY / self.relaxation
+        for _ in range(MOST_ROUNDS):
+            leak = self._grow(self.tolerance / memory, marginals.guide)
+            found = self._result(leak * memory, seen, marginals.worlds[0].passes)
+            mismatch = marginals.mismatch(found)
+            if mismatch <= self.tolerance or leak < self.tolerance * self.rate / 30:
+                return replace(found, error=max(found.error, mismatch))
+            memory = min(
+                max(memory, self.tolerance / leak) * 3 * mismatch / self.tolerance, 100 / self.rate
+            )
+        raise self.budget.refusal(f"more than {MOST_ROUNDS} rounds of growth")
+
+    def _grow(self, allowed: float, guide: Guide) -> float:
+        """Returns the flux out of the final set, weighted by importance."""
+        growth = Growth(allowed, self.rate, guide, self.budget)
+        while True:
+            projection = self.projection
+            self.source = projection.spread(*self.start)
+            self.resolvent = Resolvent(projection, self.rate, self.budget)
+            weighted = projection.leak * guide(projection.states)[1]
+            for accuracy in [ROUGH] if self.resolvent.is_direct else [ROUGH, self.tolerance / 30]:
+                times = self.resolvent.solve(self.source, self.probabilities, accuracy)
+                self.probabilities = _shares(times)
+                if (leak := float(self.probabilities @ weighted)) > allowed:
+                    break
+            else:
+                return leak
+            self.projection, self.probabilities = growth.next(
+                projection, self.probabilities, self.source > 0
+            )
+
+    def _result(self, error: float, seen: Observations | None, passes: int = 0) -> Equilibrium:
+        """The resolvent counts the way from the start too, as a millionth of the cells.
+
+        That would swamp an observation which is rarer, so further passes let those cells arrive.
+        Their number is found here unless it is given.
+        """
+        found = Equilibrium(self.projection, self.probabilities, error, self.source, self.rate, 1)
+        if seen is None or passes == 1:
+            return found
+        matching = found.matching(seen)
+        logs = matching.log_likelihood(found.probabilities)
+        if not passes and matching.log_rarity(found.probabilities).min() > math.log(SETTLED):
+            return found
+        while found.passes < (passes or MOST_PASSES):
+            before = found.probabilities
+            after = _shares(self.resolvent.solve(before, before, self.tolerance / 30))
+            logs, earlier = matching.log_likelihood(after), logs
+            same = np.isclose(logs, earlier, rtol=0, atol=max(self.tolerance, SETTLED)).all()
+            if not passes and (same or abs(after - before).sum() > SETTLED):
+                break
+            found = replace(found, probabilities=after, passes=found.passes + 1)
+        return found

@@ -1,0 +1,233 @@
+"""Solves the balance of a large chain by aggregation (Horton and Leutenegger 1994).
+
+Gauss-Seidel sweeps settle each state against its neighbours. States that exchange much probability
+are then merged, the smaller chain is solved likewise, and each group is scaled to match. Slow
+switching and fast reactions thus cost no more cycles than anything else, and nothing is subtracted.
+"""
+
+from __future__ import annotations
+
+import numba
+import numpy as np
+from scipy import sparse
+
+from .limits import Budget
+
+COARSEST = 60  # states, which are eliminated exactly
+TINY = 1e-290  # stands for 0, so that every group has a weight and every state a logarithm
+HISTORY = 5  # cycles that Anderson's extrapolation combines
+REGROUP_AT = (0, 2, 8, 24, 72, 200)  # cycles; the groups improve as the solution does
+MOST_CYCLES = 400
+CYCLE_WORK = 10  # for each transition
+
+kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+
+
+@kernel
+def _sweep(starts, sources, rates, outflow, supply, x):  # type: ignore[no-untyped-def]
+    """Gauss-Seidel, forwards and then backwards."""
+    size = len(x)
+    for turn in range(2 * size):
+        state = turn if turn < size else 2 * size - 1 - turn
+        total = supply[state]
+        for at in range(starts[state], starts[state + 1]):
+            total += rates[at] * x[sources[at]]
+        x[state] = max(total / outflow[state], TINY)
+
+
+@kernel
+def _pairs(starts, sources, rates, outflow, x):  # type: ignore[no-untyped-def]
+    """A group for each state: it joins the neighbour that supplies most of its traffic."""
+    groups, count = np.full(len(x), -1, np.int32), 0
+    for state in range(len(x)):
+        if groups[state] >= 0:
+            continue
+        strongest, free, best, best_free = 0.0, 0.0, -1, -1
+        for at in range(starts[state], starts[state + 1]):
+            other = sources[at]
+            share = rates[at] * (x[other] / (x[state] * outflow[state]) + 1 / outflow[other])
+            if share > strongest:
+                strongest, best = share, other
+            if share > free and groups[other] < 0:
+                free, best_free = share, other
+        if best_free >= 0 and free >= 0.25 * strongest:
+            groups[best_free] = count
+        elif best >= 0 and groups[best] >= 0:
+            groups[state] = groups[best]
+            continue
+        groups[state] = count
+        count += 1
+    return groups
+
+
+@kernel
+def _merge(starts, sources, groups, members):  # type: ignore[no-untyped-def]
+    """The transitions between groups, and which of them each transition joins; the last if none."""
+    count = groups[members[-1]] + 1
+    merged_starts, merged = np.zeros(count + 1, np.int32), np.empty(len(sources), np.int32)
+    joins, latest, size = np.full(len(sources), -1, np.int32), np.full(count, -1, np.int32), 0
+    for state in members:
+        group = groups[state]
+        for at in range(starts[state], starts[state + 1]):
+            other = groups[sources[at]]
+            if other != group:
+                if latest[other] < merged_starts[group]:
+                    latest[other], merged[size] = size, other
+                    size += 1
+                joins[at] = latest[other]
+        merged_starts[group + 1] = size
+    return merged_starts, merged[:size].copy(), joins
+
+
+@kernel
+def _restrict(sources, rates, shares, joins, merged, outflow):  # type: ignore[no-untyped-def]
+    """The rates between groups, which are also added to ``outflow``."""
+    merged_rates = np.zeros(len(merged) + 1)
+    for at in range(len(sources)):
+        merged_rates[joins[at]] += rates[at] * shares[sources[at]]
+    for at in range(len(merged)):
+        outflow[merged[at]] += merged_rates[at]
+    return merged_rates[:-1]
+
+
+@kernel
+def _eliminate(starts, sources, rates, loss, supply, x):  # type: ignore[no-untyped-def]
+    """The exact solution, with the pivots of Grassmann, Taksar and Heyman (1985)."""
+    size = len(x)
+    dense, pivots = np.zeros((size, size)), np.empty(size)
+    loss, supply = loss.copy(), supply.copy()
+    for state in range(size):
+        for at in range(starts[state], starts[state + 1]):
+            dense[state, sources[at]] = rates[at]
+    for last in range(size - 1, -1, -1):
+        pivots[last] = loss[last]
+        for state in range(last):
+            pivots[last] += dense[state, last]
+        for state in range(last):
+            loss[state] += loss[last] / pivots[last] * dense[last, state]
+            share = dense[state, last] / pivots[last]
+            if share > 0:
+                supply[state] += share * supply[last]
+                for other in range(last):
+                    dense[state, other] += share * dense[last, other]
+    for state in range(size):
+        total = supply[state]
+        for other in range(state):
+            total += dense[state, other] * x[other]
+        x[state] = max(total / pivots[state], TINY)
+
+
+class Level:
+    """A chain whose solution x has: outflow x = supply + the rates into each state times x."""
+
+    def __init__(self, starts: np.ndarray, sources: np.ndarray) -> None:
+        self.starts, self.sources = starts, sources
+        self.rates = self.loss = self.outflow = self.supply = np.zeros(0)
+        self.coarser: Level | None = None
+
+    def regroup(self, x: np.ndarray) -> None:
+        """Build all coarser levels, each by pairing twice."""
+        self.coarser = None
+        if len(x) <= COARSEST:
+            return
+        pairs = _pairs(self.starts, self.sources, self.rates, self.outflow, x)
+        paired = self._group(pairs)
+        masses = self._restricted(paired, x)[0]
+        groups = _pairs(paired.starts, paired.sources, paired.rates, paired.outflow, masses)[pairs]
+        if groups.max() > 0.7 * len(x):  # states with no neighbours may join any group
+            groups //= 2
+        self.coarser = self._group(groups)
+        self.coarser.regroup(self._restricted(self.coarser, x)[0])
+
+    def _group(self, groups: np.ndarray) -> Level:
+        members = np.argsort(groups, kind="stable")
+        starts, sources, self.joins = _merge(self.starts, self.sources, groups, members)
+        self.groups = groups.astype(np.intp)
+        return Level(starts, sources)
+
+    def _restricted(self, coarse: Level, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give the coarse level its numbers. Returns each group's mass and each state's share."""
+        masses = np.bincount(self.groups, x)
+        shares = x / masses[self.groups]
+        coarse.loss = np.bincount(self.groups, self.loss * shares)
+        coarse.supply, coarse.outflow = np.bincount(self.groups, self.supply), coarse.loss.copy()
+        coarse.rates = _restrict(
+            self.sources, self.rates, shares, self.joins, coarse.sources, coarse.outflow
+        )
+        return masses, shares
+
+    def sweep(self, x: np.ndarray) -> None:
+        _sweep(self.starts, self.sources, self.rates, self.outflow, self.supply, x)
+
+    def cycle(self, x: np.ndarray) -> None:
+        """Improve x in place."""
+        if self.coarser is None:
+            _eliminate(self.starts, self.sources, self.rates, self.loss, self.supply, x)
+            return
+        self.sweep(x)
+        masses, shares = self._restricted(self.coarser, x)
+        self.coarser.cycle(masses)
+        if self.coarser.coarser is not None and 3 * len(masses) < len(x):
+            self.coarser.cycle(masses)
+        np.maximum(shares * masses[self.groups], TINY, out=x)
+        self.sweep(x)
+
+
+def iterate(
+    inflow: sparse.csr_array,
+    loss: np.ndarray,
+    supply: np.ndarray,
+    guess: np.ndarray,
+    accuracy: float,
+    budget: Budget,
+) -> np.ndarray:
+    """The x at which each state's inflow and supply equal its outflow and loss.
+
+    Args:
+        inflow: Rates by (target, source).
+        loss: The rate at which each state is left for none of the others; positive.
+        supply: What enters each state from outside.
+        guess: Any multiple of an estimate of x.
+        accuracy: The root mean square change of log x in one cycle at which to stop.
+        budget: Is charged for each cycle.
+    """
+    level = Level(inflow.indptr.astype(np.int32), inflow.indices.astype(np.int32))
+    level.rates, level.loss, level.supply = inflow.data, loss, supply
+    level.outflow = inflow.sum(0) + loss
+    x = np.maximum(guess * (supply.sum() / (guess @ loss)), TINY)
+    level.sweep(x)
+    mixer = _Anderson(len(x))
+    for cycle in range(MOST_CYCLES):
+        budget.spend(CYCLE_WORK * inflow.nnz)
+        if cycle in REGROUP_AT:
+            level.regroup(x)
+            mixer.forget()
+        before = np.log(x)
+        level.cycle(x)
+        after = np.log(x)
+        change = after - before
+        size = max(np.sqrt(change @ change / len(x)), abs(change) @ x / x.sum())
+        if size < accuracy:
+            return x
+        x = np.exp(mixer.next(after, change))
+    raise budget.refusal(f"more than {MOST_CYCLES} cycles to converge")
+
+
+class _Anderson:
+    """Combines the latest results of an iteration so that their changes cancel best."""
+
+    def __init__(self, size: int) -> None:
+        self.results, self.changes = np.empty((HISTORY, size)), np.empty((HISTORY, size))
+        self.products, self.count = np.zeros((HISTORY, HISTORY)), 0
+
+    def forget(self) -> None:
+        self.count = 0
+
+    def next(self, result: np.ndarray, change: np.ndarray) -> np.ndarray:
+        slot, self.count = self.count % HISTORY, self.count + 1
+        used = min(self.count, HISTORY)
+        self.results[slot], self.changes[slot] = result, change
+        self.products[slot, :used] = self.products[:used, slot] = self.changes[:used] @ change
+        weights = np.linalg.lstsq(self.products[:used, :used], np.ones(used), rcond=1e-12)[0]
+        # Far from the solution the iteration is not linear, so no state moves by more than e.
+        return result + (weights / weights.sum() @ self.results[:used] - result).clip(-1, 1)

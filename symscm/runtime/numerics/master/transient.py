@@ -1,0 +1,188 @@
+"""The distribution at a time. Rates may switch at set times."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from ...errors import SymscmError, listing
+from ...observations import Observations
+from .chain import Chain
+from .distribution import Distribution, Start, start_at
+from .growth import Growth, unguided
+from .limits import DEFAULT_LIMITS, Budget, Limits
+from .projection import Projection
+from .resolvent import Resolvent
+from .targets import RAREST, deeper, default_tolerance
+
+CALL_WORK = 5_000  # of one step, however few the states
+# Hairer and Wanner's L-stable SDIRK method of order 4: what each stage takes from earlier ones.
+DIAGONAL = 1 / 4
+STAGES = (
+    (),
+    (1 / 2,),
+    (17 / 50, -1 / 25),
+    (371 / 1360, -137 / 2720, 15 / 544),
+    (25 / 24, -49 / 48, 125 / 16, -85 / 12),
+)
+FEWEST_STEPS = 16
+STEP_ERROR = 1e-4  # relative, in any probability
+TYPICAL_SOLVES = 1_000  # for each state's worth of work, in a stiff interval
+# Uniformisation keeps the tails exact, so it is preferred while it takes less work than this.
+QUICK = 3e7
+
+
+def at_time(
+    chain: Chain,
+    time: float,
+    seen: Observations | None = None,
+    start: Start | None = None,
+    since: float = 0.0,
+    tolerance: float | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> Distribution:
+    """The distribution at ``time`` of a chain that was at ``start`` at the time ``since``.
+
+    The other arguments are those of ``equilibrium``. The error is what has left the set of states.
+    """
+    begin = start or start_at(chain.initial)
+    budget = Budget(limits, chain.subject)
+    return covering(
+        lambda allowed: advance(chain, begin, since, time, allowed, budget),
+        seen,
+        tolerance or default_tolerance(chain),
+    )
+
+
+def covering(
+    solve: Callable[[float], Distribution], seen: Observations | None, tolerance: float
+) -> Distribution:
+    """Solve with an ever smaller error, until that is small beside the rarest cell's probability."""
+    rarity = 1.0 if seen is None or seen.is_empty else 1e-3  # as that of an ordinary cell
+    while True:
+        found = solve(tolerance * rarity)
+        if seen is None or seen.is_empty or found.error == 0:
+            return found
+        rarity, before = deeper(found, seen, rarity), rarity
+        if found.error <= tolerance * rarity or before <= RAREST:
+            return replace(found, error=found.error / rarity)
+        rarity = max(min(rarity, before) / 2, RAREST)
+
+
+def advance(
+    chain: Chain, start: Start, since: float, until: float, allowed: float, budget: Budget
+) -> Distribution:
+    """Follow the chain from one time to another, losing at most ``allowed`` of the probability."""
+    times = _switch_times(chain, since, until)
+    share, error = allowed / len(times), 0.0
+    for begin, end in zip(times, times[1:], strict=False):
+        found = _interval(chain.at((begin + end) / 2), start, end - begin, share, budget)
+        start, error = Start(found.states, found.probabilities), error + found.error
+    projection = Projection(chain.at(until), start.states)
+    return Distribution(projection, start.probabilities[projection.order], error)
+
+
+def _switch_times(chain: Chain, since: float, until: float) -> list[float]:
+    """The ends of the intervals in which no rate changes."""
+    timed = chain.timed_reactions
+    if smooth := [name for name in timed if name in chain.equations.time_varying]:
+        raise SymscmError(
+            f"The rate of reaction {listing(smooth, 5)} changes all the time, and the master "
+            "equation follows only rates that switch at set times. Use method='paths'."
+        )
+    times = {since, until}
+    for setting in chain.settings if timed else ():
+        times.update(
+            float(chain.equations.apply(law, setting.values)) for law in chain.equations.alarms
+        )
+    return sorted(time for time in times if since <= time <= until)
+
+
+def _interval(
+    chain: Chain, start: Start, duration: float, allowed: float, budget: Budget
+) -> Distribution:
+    """Grow the set along where the chain spends its time, until little enough leaves it."""
+    kept = start.probabilities > 0.1 * allowed / len(start.probabilities)
+    dropped = start.probabilities[~kept].sum()
+    projection = Projection(chain, start.states[:, kept])
+    growth = Growth(0.9 * allowed / duration, 1 / duration, unguided, budget)
+    while True:
+        source = projection.spread(*start)
+        final, times, inexact = _evolve(projection, source, duration, allowed, budget)
+        shares = times / duration
+        lost = float(times @ projection.leak)
+        if lost + dropped <= allowed:
+            projection.check_rates(shares)
+            return Distribution(projection, final / final.sum(), lost + dropped + inexact)
+        projection, _ = growth.next(projection, shares, source > 0)
+
+
+def _evolve(
+    projection: Projection, source: np.ndarray, duration: float, allowed: float, budget: Budget
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The probabilities at the end, the expected time in each state, and the error of the steps."""
+    jumps = projection.exit_rates.max() * duration
+    work = (jumps + 100) * (CALL_WORK + projection.inflow.nnz + 3 * projection.size)
+    factorising = Resolvent(projection, 0, budget).work
+    implicit = 4 * factorising + TYPICAL_SOLVES * (CALL_WORK + factorising / 30)
+    if work < max(implicit, QUICK):
+        budget.spend(work)
+        return *_uniformised(projection, source, duration, allowed), 0.0
+    return _implicit(projection, source, duration, allowed, budget)
+
+
+def _uniformised(
+    projection: Projection, source: np.ndarray, duration: float, allowed: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Jensen's sum over a Poisson number of jumps, some of which stay in place."""
+    from scipy import special
+
+    rate = max(projection.exit_rates.max(), 1 / duration)
+    mean, depth = rate * duration, 10 - math.log(allowed)
+    counts = np.arange(math.ceil(mean + math.sqrt(2 * mean * depth) + depth))
+    exactly = np.exp(counts * math.log(mean) - mean - special.gammaln(counts + 1))
+    more = special.pdtrc(counts, mean)
+    jump = (projection.inflow + sparse.diags_array(rate - projection.exit_rates)) / rate
+    final, times, now = np.zeros(projection.size), np.zeros(projection.size), source
+    for chance, onward in zip(exactly, more, strict=True):
+        if chance > 1e-20 * allowed:
+            final += chance * now
+        times += onward * now
+        now = jump @ now
+    return final, times / rate
+
+
+def _implicit(
+    projection: Projection, source: np.ndarray, duration: float, allowed: float, budget: Budget
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """For stiff chains and long times: halve the step until the result stays the same.
+
+    The rarest states that matter must agree in relative terms, as the likeliest do.
+    """
+    steps, earlier = FEWEST_STEPS, None
+    while True:
+        resolvent = Resolvent(projection, steps / (DIAGONAL * duration), budget)
+        budget.spend(len(STAGES) * steps * (CALL_WORK + resolvent.work / 30))
+        now, times = source, np.zeros(projection.size)
+        for _ in range(steps):
+            slopes: list[np.ndarray] = []  # times the step
+            for weights, share in zip(STAGES, (*STAGES[-1], DIAGONAL), strict=True):
+                known = now + sum(
+                    weight * slope for weight, slope in zip(weights, slopes, strict=True)
+                )
+                stage = resolvent.rate * resolvent.factors.solve(known)
+                slopes.append((stage - known) / DIAGONAL)
+                times += share * duration / steps * stage
+            now = stage
+        times = abs(times)
+        if times @ projection.leak > 100 * allowed:
+            return abs(now), times, 0.0  # the set must grow in any case
+        if earlier is not None:
+            error = abs(now - earlier) / (2**4 - 1)
+            if (error <= STEP_ERROR * now + allowed / projection.size).all():
+                return now.clip(0), times, 0.0
+        steps, earlier = 2 * steps, now
