@@ -18,7 +18,7 @@ from ..interventions import (
     solve_targets,
 )
 from ..memory import allocate
-from ..numerics.ode import integrate
+from ..numerics.ode import solve
 from ..progress import Progress
 from ..setting import Setting
 from ..whole_molecules import in_counts
@@ -81,6 +81,7 @@ class Runner:
                 raise unknown_name(name, "species", EQUATIONS.species)
         self.runs, self.random, self.threads = int(runs), random_key(seed), thread_count(threads)
         self.max_events, self.spread, self.exact = float(max_events), spread, method == "ssa"
+        self.memory: Any = None  # what the events of the deterministic path carry to its next phase
         if self.exact:
             _check_simulable()
 
@@ -116,7 +117,7 @@ class Runner:
             return self._phase([self.setting(do) for do in both], self.times, self.names, 0)
         early, late = np.split(self.times, [np.searchsorted(self.times, start)])
         # Triggers are remembered, so that an event fires if the intervention makes its own true.
-        triggers = [("true", event.name) for event in EQUATIONS.events]
+        triggers = [("true", event.name) for event in EQUATIONS.events if self.exact]
         moving: list[Any] = list(dict.fromkeys([*EQUATIONS.changing, *SET_BY_EVENTS, *triggers]))
         before = self._phase([self.setting(given)], np.append(early, start), self.names + moving, 0)
         state = dict(zip(moving, before[:, -1, 0, len(self.names) :].T, strict=True))
@@ -149,19 +150,11 @@ class Runner:
     def _integrate(
         self, setting: Setting, times: np.ndarray, names: list[str], start: float
     ) -> np.ndarray:
-        paths, progress = allocate((self.runs, len(times), len(names))), Progress("Integrating")
-        solved: dict[tuple[float, ...], int] = {}
-        varying = {name: np.resize(v, self.runs) for name, v in setting.values.items() if v.shape}
-        for run in range(self.runs):
-            own = {name: values[run] for name, values in varying.items()}
-            same = solved.setdefault(tuple(own.values()), run)
-            if same < run:
-                paths[run] = paths[same]
-            else:
-                values = setting.values | own | {CLOCK: np.float64(start)}
-                paths[run] = integrate(EQUATIONS, replace(setting, values=values), times, names)
-            progress.show(run / self.runs)
-        progress.close()
+        begun = replace(setting, values=setting.values | {CLOCK: np.float64(start)})
+        solution = solve(EQUATIONS, begun, times, names, memory=self.memory, threads=self.threads)
+        self.memory = solution.memory
+        paths = allocate((self.runs, len(times), len(names)))
+        paths[:] = solution.paths
         return paths
 
 

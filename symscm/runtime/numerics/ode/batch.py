@@ -1,0 +1,208 @@
+"""Deals cells out to lanes and threads. For sensitivities, each direction has a lane of its own."""
+
+import functools
+import math
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...equations import CLOCK, Equations
+from ...errors import SymscmError
+from ...memory import allocate, private_zeros
+from ...progress import Progress
+from ...setting import Setting
+from .discontinuities import NO_EVENT, SAVED
+from .driver import FAULTY_LANE, POINTS_DONE, drive
+from .faults import refusal
+from .layout import (
+    CELL,
+    FINISHED,
+    LOOKUP_ADDRESS,
+    OK,
+    QUEUE_FULL,
+    STEP,
+    TIE_BREAKER,
+    TIME,
+    TOLERANCE,
+    VALUES,
+)
+from .program import program_for
+from .system import Structure, tangent_of
+
+LANES = 8  # one instruction with AVX-512, and two that overlap with AVX2
+FEWEST_FOR_LANES = 3  # fewer cells are quicker one at a time
+FEWEST_FOR_A_THREAD = 4 * LANES
+ROWS_BETWEEN_LOOKS = 2_000_000  # a step's time goes with its rows; so many take some 50 ms
+MOST_WAITING_EVENTS = 10_000  # in one cell
+FIRST_LOT = 1_234_567  # any number will do: it is fixed, so that the path is deterministic
+
+structure_of = functools.lru_cache(maxsize=256)(Structure.of)
+
+
+class _QueueFull(Exception):
+    """More events wait than the queues have lines."""
+
+
+class Batch:
+    """One call of ``solve``, whose docstring explains the arguments."""
+
+    def __init__(
+        self,
+        equations: Equations,
+        setting: Setting,
+        times: np.ndarray,
+        names: Sequence[str],
+        tangents: Mapping[str, np.ndarray] | None,
+        tolerance: float,
+    ) -> None:
+        self.equations, self.times = equations, np.array(times, float, ndmin=1)
+        values = {name: setting.values[name] for name in (CLOCK, *equations.values)}
+        arrays: dict[Any, Any] = {k: x for k, x in values.items() if getattr(x, "ndim", 0)}
+        shapes = [(len(x), 1) for x in arrays.values()] + [
+            *map(np.shape, (tangents or {}).values())
+        ]
+        self.cells, self.directions = np.broadcast_shapes((1, 1), *shapes)
+        structure = structure_of(equations)
+        if setting.pushed or tangents is not None:
+            pushed = tuple(sorted(setting.pushed))
+            structure = replace(structure, pushed=pushed, sensitivities=tangents is not None)
+        count = self.cells * self.directions
+        self.program = program = program_for(structure, LANES if count >= FEWEST_FOR_LANES else 1)
+        layout, position = program.layout, program.position
+        recorded = [*names, *map(tangent_of, names if tangents is not None else ())]
+        self.recorded = np.array([position[name] for name in recorded], np.int64)
+        self.blank = self._blank(values, arrays, setting.held, tolerance)
+
+        own = {name: np.asarray(array)[:, None] for name, array in arrays.items()}
+        self.lengths = None if tangents is None else self._lengths(tangents, values)
+        own |= {tangent_of(k): x / self.lengths for k, x in (tangents or {}).items()}
+        rows = [TIME if name == CLOCK else VALUES + position[name] for name in own]
+        self.own_rows = np.array([*rows, *range(layout.was_true, layout.delay)], np.int64)
+        self.own_values = allocate((self.cells, self.directions, len(self.own_rows)))
+        for column, array in enumerate(own.values()):
+            self.own_values[..., column] = array
+        self.own_values = self.own_values.reshape(count, len(self.own_rows))
+
+    def _blank(
+        self,
+        values: Mapping[str, Any],
+        arrays: Mapping[str, Any],
+        held: frozenset[str],
+        tolerance: float,
+    ) -> np.ndarray:
+        """The rows with which every cell begins."""
+        layout, position = self.program.layout, self.program.position
+        blank = np.zeros(layout.matrix)
+        blank[[TOLERANCE, TIE_BREAKER, STEP]] = tolerance, FIRST_LOT, 1.0
+        blank[LOOKUP_ADDRESS] = self.program.elimination.lookup.ctypes.data
+        for name, value in values.items():
+            if name not in arrays:
+                blank[TIME if name == CLOCK else VALUES + position[name]] = value
+        blank[layout.free : layout.free + layout.values] = 1
+        for name in (*held, *map(tangent_of, held)):
+            if name in position:
+                blank[layout.free + position[name]] = 0
+        return blank
+
+    def _lengths(self, tangents: Mapping[str, Any], values: Mapping[str, Any]) -> np.ndarray:
+        """The largest relative change in each direction, as (cell, direction).
+
+        Divided by it, a tangent has the unit of its variable, and can share its tolerance.
+        """
+        lengths = np.zeros((self.cells, self.directions))
+        for name, tangent in tangents.items():
+            size = np.abs(values[name])[..., None]
+            lengths = np.maximum(lengths, np.abs(tangent) / np.where(size > 0, size, np.inf))
+        return np.where(lengths > 0, lengths, 1.0)
+
+    def run(
+        self, memory: Any, threads: int
+    ) -> tuple[np.ndarray, Any, tuple[np.ndarray, np.ndarray]]:
+        """The paths, their sensitivities or None, and the fields of the memory."""
+        events = self.program.system.events
+        count, first_trigger = len(self.own_values), len(self.own_rows) - len(events)
+        width = SAVED + max((len(event.assignments) for event in events), default=0)
+        if memory is None:
+            triggers = [not event.fires_at_start for event in self.equations.events]
+            memory = np.array(triggers), np.full((1, 1, width), NO_EVENT)
+        paths = allocate((count, len(self.times), len(self.recorded)))
+        lines = max(len(events) + 1, memory[1].shape[1])
+        while True:
+            own_values, queues = self.own_values.copy(), allocate((count, lines, width))
+            own_values[:, first_trigger:] = memory[0]
+            queues[:, : memory[1].shape[1]] = memory[1]
+            try:
+                self._share_out(own_values, queues, paths, threads)
+                break
+            except _QueueFull:
+                if lines > MOST_WAITING_EVENTS:
+                    raise SymscmError(
+                        f"More than {MOST_WAITING_EVENTS:,} events wait for their delays at one "
+                        "time. Shorten the delays, or ask for an earlier time."
+                    ) from None
+                lines = min(8 * lines, MOST_WAITING_EVENTS + 1)
+        remembered = own_values[:, first_trigger:], queues
+        if self.lengths is None:
+            return paths, None, remembered
+        paths = paths.reshape(self.cells, self.directions, len(self.times), 2, -1)
+        sensitivities = paths[:, :, :, 1] * self.lengths[:, :, None, None]
+        return paths[:, 0, :, 0], np.moveaxis(sensitivities, 1, -1), remembered
+
+    def _share_out(
+        self, own_values: np.ndarray, queues: np.ndarray, paths: np.ndarray, threads: int
+    ) -> None:
+        threads = max(min(threads, len(paths) // FEWEST_FOR_A_THREAD), 1)
+        # More parts than threads even out the load, if each part can keep its lanes busy.
+        parts = threads * min(max(len(paths) // (threads * 32 * LANES), 1), 4) if threads > 1 else 1
+        signals = private_zeros(16 * parts).view(np.int64).reshape(parts, 16)
+        shares = zip(
+            *(np.array_split(x, parts) for x in (own_values, queues, paths)), signals, strict=True
+        )
+        cancelled = threading.Event()
+        with Progress("Integrating") as progress:
+
+            def show() -> bool:
+                progress.show(signals[:, POINTS_DONE].sum() / math.prod(paths.shape[:2]))
+                return False
+
+            if threads == 1:
+                return self._integrate(*next(shares), show)
+            with ThreadPoolExecutor(threads) as pool:
+                futures = [pool.submit(self._integrate, *x, cancelled.is_set) for x in shares]
+                try:
+                    for future in futures:
+                        while not wait([future], timeout=0.1).done:
+                            show()
+                        future.result()
+                finally:
+                    cancelled.set()
+
+    def _integrate(
+        self,
+        own_values: np.ndarray,
+        queues: np.ndarray,
+        paths: np.ndarray,
+        signals: np.ndarray,
+        should_stop: Callable[[], bool],
+    ) -> None:
+        """The driver returns now and then, so that Ctrl-C and progress get their turn."""
+        program = self.program
+        table = private_zeros(program.rows * program.lanes).reshape(program.rows, program.lanes)
+        table[CELL] = -1
+        work = program.rows + len(program.elimination.lookup)
+        rounds = ROWS_BETWEEN_LOOKS // work + 1
+        network = program.layout, program.routines, program.rules
+        cells = self.blank, self.own_rows, own_values, queues
+        status = OK
+        while status == OK and not should_stop():
+            status = drive(
+                table, *network, *cells, self.times, self.recorded, paths, signals, rounds
+            )
+        if status == QUEUE_FULL:
+            raise _QueueFull
+        if status not in (OK, FINISHED):
+            raise refusal(status, self.equations, program, table[:, signals[FAULTY_LANE]])

@@ -1,0 +1,229 @@
+"""The loop that takes cells along their paths. It serves every network, so Numba compiles it once.
+
+Steps are never shortened to meet a recorded time: those are read from each step's polynomial. So a
+value at a time does not depend on what else is recorded, nor on the other cells.
+"""
+
+import numpy as np
+
+from ..native import cached
+from . import rodas
+from .discontinuities import (
+    DUE,
+    DUE_TANGENT,
+    EVENT,
+    NO_EVENT,
+    Rules,
+    cross_switches,
+    first_switch,
+    inside_driver,
+    next_due,
+    pass_instant,
+    run,
+    shift_tangents,
+)
+from .layout import (
+    ADVANCE,
+    CELL,
+    ERROR,
+    FINISHED,
+    IDLE_STEPS,
+    IDLE_SWITCHES,
+    MAY_SWITCH,
+    NEXT_POINT,
+    OK,
+    RESTARTED,
+    STALLED,
+    STEP,
+    STEP_FACTOR,
+    STEPS,
+    TIME,
+    TIME_TANGENT,
+    TOO_MANY_STEPS,
+    VALUES,
+    Layout,
+    Routines,
+)
+
+FIRST_STEP = 1e-4  # the controller corrects it by a factor of 5 or 6 with each try
+MOST_STEPS = 10_000_000  # of one cell
+# A path stalls when so many steps in a row each add less than this part to the time.
+MOST_IDLE_STEPS, IDLE_PART = 20_000, 1e-10
+# What the driver and its caller tell each other.
+NEXT_CELL, POINTS_DONE, FAULTY_LANE = range(3)
+
+between = inside_driver(rodas.between)
+
+
+@cached
+def drive(
+    table: np.ndarray,  # (row, lane)
+    layout: Layout,
+    routines: Routines,
+    rules: Rules,
+    blank: np.ndarray,  # the rows with which every cell begins
+    own_rows: np.ndarray,  # those in which cells differ, and which they leave behind at the end
+    own_values: np.ndarray,  # (cell, own row)
+    queues: np.ndarray,  # (cell, line, column)
+    times: np.ndarray,
+    recorded: np.ndarray,  # the values to record
+    paths: np.ndarray,  # (cell, time, recorded value)
+    signals: np.ndarray,
+    rounds: int,
+) -> int:
+    """Take at most ``rounds`` steps in every lane. Returns OK if there is more to do."""
+    for _ in range(rounds):
+        busy = False
+        for lane in range(table.shape[1]):
+            cell = table[:, lane]
+            while cell[CELL] >= 0 or signals[NEXT_CELL] < len(paths):
+                starting = cell[CELL] < 0
+                if starting:
+                    for row in range(len(blank)):
+                        cell[row] = blank[row]
+                    for at in range(len(own_rows)):
+                        cell[own_rows[at]] = own_values[signals[NEXT_CELL], at]
+                    cell[CELL] = signals[NEXT_CELL]
+                    signals[NEXT_CELL] += 1
+                number = int(cell[CELL])
+                signals[POINTS_DONE] -= int(cell[NEXT_POINT])
+                status = _follow(
+                    cell, starting, queues[number], layout, routines, rules, times, recorded,
+                    paths[number],
+                )  # fmt: skip
+                signals[POINTS_DONE] += int(cell[NEXT_POINT])
+                if status == OK:
+                    busy = True
+                    break
+                if status != FINISHED:
+                    signals[FAULTY_LANE] = lane
+                    return status
+                for at in range(len(own_rows)):
+                    own_values[number, at] = cell[own_rows[at]]
+                cell[CELL], cell[ADVANCE] = -1, 0
+        if not busy:
+            return FINISHED
+        run(routines.step, table)
+    return OK
+
+
+@inside_driver
+def _follow(
+    cell: np.ndarray,
+    starting: bool,
+    queue: np.ndarray,
+    layout: Layout,
+    routines: Routines,
+    rules: Rules,
+    times: np.ndarray,
+    recorded: np.ndarray,
+    path: np.ndarray,
+) -> int:
+    """Go as far along the step that was just tried as it holds, and choose the next one."""
+    start, step = cell[TIME], cell[STEP]
+    end, interrupted, switched = start, starting, False
+    cell[ADVANCE] = 0
+    if starting:
+        following = FIRST_STEP
+    elif cell[ERROR] > 1:
+        following = step * cell[STEP_FACTOR]
+    else:
+        end, following = start + step, step * cell[STEP_FACTOR]
+        first = next_due(queue)
+        if queue[first, EVENT] != NO_EVENT and queue[first, DUE] <= end:
+            end, interrupted = queue[first, DUE], True
+            cell[TIME_TANGENT] = queue[first, DUE_TANGENT]
+        root = first_switch(cell, routines.probe, start, end) if cell[MAY_SWITCH] else np.inf
+        if root <= end:
+            end, interrupted, switched = root, True, True
+        if _record(cell, layout, times, recorded, path, end, not interrupted):
+            return FINISHED
+        cell[RESTARTED] = 0
+        if interrupted:
+            part = _fraction(end, start, step)
+            for at in range(layout.variables):
+                cell[VALUES + at] = _interpolated(cell, layout, at, part)
+            following = min(max(4 * (end - start), step / 5), step)
+        else:
+            cell[ADVANCE] = 1
+        cell[TIME] = end
+    if interrupted:
+        status = _restart(cell, starting, switched, queue, layout, routines, rules)
+        if status != OK:
+            return status
+        if _record(cell, layout, times, recorded, path, end, interrupted):
+            return FINISHED
+    # A step that the clock can measure is rounded to what the clock will show.
+    cell[STEP] = (end + following) - end if following > 1e-14 * end else following
+    cell[STEPS] += 1
+    if end - start > IDLE_PART * end:
+        cell[IDLE_STEPS] = cell[IDLE_SWITCHES] = 0
+    else:
+        cell[IDLE_STEPS] += 1
+        cell[IDLE_SWITCHES] += interrupted
+    if cell[IDLE_STEPS] > MOST_IDLE_STEPS:
+        return STALLED
+    return TOO_MANY_STEPS if cell[STEPS] > MOST_STEPS else OK
+
+
+@inside_driver
+def _restart(
+    cell: np.ndarray,
+    starting: bool,
+    switched: bool,
+    queue: np.ndarray,
+    layout: Layout,
+    routines: Routines,
+    rules: Rules,
+) -> int:
+    """Pass a switch or an event. Tangents follow the instant itself, whose time has a tangent too."""
+    switch = cross_switches(cell, layout, routines, rules) if switched else -1
+    shifting = layout.variables > layout.primal_variables and not starting
+    if shifting:
+        run(routines.timing, cell)
+        if switched:
+            cell[TIME_TANGENT] = cell[layout.switch_tangent + switch]
+        shift_tangents(cell, layout, cell[TIME_TANGENT])
+    status = pass_instant(cell, queue, layout, routines, rules)
+    if shifting:
+        run(routines.timing, cell)
+        shift_tangents(cell, layout, -cell[TIME_TANGENT])
+    cell[RESTARTED] = 1
+    return status
+
+
+@inside_driver
+def _record(
+    cell: np.ndarray,
+    layout: Layout,
+    times: np.ndarray,
+    recorded: np.ndarray,
+    path: np.ndarray,
+    end: float,
+    inclusive: bool,
+) -> bool:
+    """Record the times before ``end``, and say whether that was the last of them."""
+    point, start = int(cell[NEXT_POINT]), cell[TIME]
+    while point < len(times) and (times[point] < end or inclusive and times[point] == end):
+        part = _fraction(times[point], start, cell[STEP])
+        for column in range(len(recorded)):
+            at = recorded[column]
+            if at < layout.variables and times[point] > start:
+                path[point, column] = _interpolated(cell, layout, at, part)
+            else:
+                path[point, column] = cell[VALUES + at]
+        point += 1
+    cell[NEXT_POINT] = point
+    return point == len(times)
+
+
+@inside_driver
+def _fraction(time: float, start: float, step: float) -> float:
+    return 1.0 if time >= start + step else (time - start) / step
+
+
+@inside_driver
+def _interpolated(cell: np.ndarray, layout: Layout, at: int, part: float) -> float:
+    row, size = layout.dense + at, layout.variables
+    first, second, third = cell[row + size], cell[row + 2 * size], cell[row + 3 * size]
+    return between(cell[VALUES + at], cell[row], first, second, third, part)
