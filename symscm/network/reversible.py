@@ -1,31 +1,36 @@
-"""Reads a reaction that is marked reversible as the one-way steps that really fire."""
+"""Reads a net rate as the one-way steps that really fire."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 import sympy
 
-from symscm.network.algebra import ZERO, evaluate, linear_slope, vanishes
+from symscm.network.algebra import ZERO, evaluate, linear_slope, never_negative, vanishes
 from symscm.network.elements import TIME, Reaction
 from symscm.runtime.errors import SymscmError
 
 Values = Mapping[sympy.Symbol, float]
+_PLENTY = 1e30  # molecules: enough, even of a model in moles, for any backward rate to win
+_WHOLE = 1e-9  # a total this near to a whole number is one, but for rounding
 
 
 def one_way_steps(
     reactions: Sequence[Reaction], changing: Collection[sympy.Symbol], values: Values
 ) -> list[Reaction]:
-    """Split each net rate into its two directions; a net rate would lose their noise."""
+    """Split each net rate into its two directions; a net rate would lose their noise.
+
+    ``values`` lacks the parameters that have no number. Those are taken to be positive.
+    """
     steps = []
     for reaction in reactions:
         name, reactants, products = reaction.name, reaction.reactants, reaction.products
-        forward, backward = reaction.rate, ZERO
-        if reaction.reversible:
-            forward, backward = _signed_parts(reaction.rate, changing, values)
+        forward, backward = _signed_parts(reaction.rate, changing, values)
         if (
             backward != 0
             and _runs_backwards(reaction, backward, changing)
+            and (reaction.reversible or _turns_negative(reaction, changing, values))
             and not _stops_at_a_total(reaction, reactions, changing, values)
         ):
             steps.append(Reaction(reactants, products, forward, name))
@@ -41,40 +46,98 @@ def _signed_parts(
     law: sympy.Expr, changing: Collection[sympy.Symbol], values: Values
 ) -> tuple[sympy.Expr, sympy.Expr]:
     """Two parts with ``law == first - second``. A constant such as 1 - dose is kept whole."""
-    if law.free_symbols <= values.keys() and law.free_symbols.isdisjoint(changing):
-        try:
-            return (ZERO, -law) if evaluate(law, values, "A rate") < 0 else (law, ZERO)
-        except SymscmError:
-            return law, ZERO  # whoever evaluates the whole law names its reaction
-    if law.is_Add and TIME not in law.free_symbols and law.free_symbols.isdisjoint(changing):
-        return law, ZERO  # a constant with no number is taken to be positive
-    if not (law.is_Add or law.is_Mul):
+    if _is_constant(law, changing):
+        if _sign(law, values) < 0:
+            return ZERO, -law
         return law, ZERO
-    parts = [_signed_parts(argument, changing, values) for argument in law.args]
+    if not (law.is_Add or law.is_Mul) or _is_unsaturated_share(law, changing):
+        return law, ZERO
+    parts = [
+        (term, ZERO) if _counts_pairs(term, law) else _signed_parts(term, changing, values)
+        for term in law.args
+    ]
     if law.is_Add:
         return sympy.Add(*(plus for plus, _ in parts)), sympy.Add(*(minus for _, minus in parts))
     if sum(plus != 0 and minus != 0 for plus, minus in parts) > 1:
         return law, ZERO  # a product of differences is no forward minus backward
+    if all(minus == 0 for _, minus in parts):
+        return law, ZERO
     plus, minus = parts[0]
     for up, down in parts[1:]:
         plus, minus = plus * up + minus * down, plus * down + minus * up
     return plus, minus
 
 
-def _runs_backwards(
-    reaction: Reaction, backward: sympy.Expr, changing: Collection[sympy.Symbol]
-) -> bool:
-    """A true reverse step needs a product and no reactant. Other negative terms only inhibit."""
-    moved = [species for species in reaction.change if species in changing]
-    used = [species for species in moved if _uses_up(reaction, species)]
-    made = [species for species in moved if species not in used]
-    needs_product = not made or any(vanishes(backward, species) for species in made)
-    return needs_product and not any(vanishes(backward, species) for species in used)
+def _is_constant(formula: sympy.Expr, changing: Collection[sympy.Symbol]) -> bool:
+    return not any(symbol == TIME or symbol in changing for symbol in formula.free_symbols)
+
+
+def _sign(constant: sympy.Expr, values: Values) -> float:
+    if constant.is_Symbol:
+        return values.get(constant, 1.0)
+    if not constant.free_symbols <= values.keys():
+        return -1.0 if constant.is_Mul and constant.could_extract_minus_sign() else 1.0
+    try:
+        return evaluate(constant, values, "A rate")
+    except SymscmError:
+        return 1.0  # whoever evaluates the whole law names its reaction
+
+
+def _counts_pairs(factor: sympy.Expr, product: sympy.Expr) -> bool:
+    """Whether this is the A - 1 of A*(A - 1), or the next such factor. No count makes it negative."""
+    if not (product.is_Mul and factor.is_Add):
+        return False
+    offset, count = factor.as_coeff_Add()
+    if not (offset.is_Integer and offset < 0):
+        return False
+    if offset < -1:
+        return factor + 1 in product.args and _counts_pairs(factor + 1, product)
+    numerator, _ = count.as_numer_denom()  # a reader divides a count by its unit
+    return numerator in product.args
+
+
+def _is_unsaturated_share(law: sympy.Expr, changing: Collection[sympy.Symbol]) -> bool:
+    """Whether this is repression in the form 1 - X/(K + X), which is never negative."""
+    if not law.is_Add or len(law.args) != 2:
+        return False
+    if not any(_is_constant(term, changing) for term in law.args):
+        return False
+    numerator, denominator = law.as_numer_denom()
+    return not _is_constant(denominator, changing) and all(
+        never_negative(sympy.expand_mul(part), ()) for part in (numerator, denominator)
+    )
 
 
 def _uses_up(reaction: Reaction, species: sympy.Symbol) -> bool:
     step = reaction.change[species]
     return species not in reaction.products if step.free_symbols else bool(step < 0)
+
+
+def _used_and_made(
+    reaction: Reaction, changing: Collection[sympy.Symbol]
+) -> tuple[list[sympy.Symbol], list[sympy.Symbol]]:
+    moved = [species for species in reaction.change if species in changing]
+    used = [species for species in moved if _uses_up(reaction, species)]
+    return used, [species for species in moved if species not in used]
+
+
+def _runs_backwards(
+    reaction: Reaction, backward: sympy.Expr, changing: Collection[sympy.Symbol]
+) -> bool:
+    """A true reverse step needs a product and no reactant. Other negative terms only inhibit."""
+    used, made = _used_and_made(reaction, changing)
+    needs_product = not made or any(vanishes(backward, species) for species in made)
+    return needs_product and not any(vanishes(backward, species) for species in used)
+
+
+def _turns_negative(reaction: Reaction, changing: Collection[sympy.Symbol], values: Values) -> bool:
+    """Whether a law that is marked one-way is negative where products abound and reactants are gone."""
+    used, made = _used_and_made(reaction, changing)
+    if not used and not made:
+        return False
+    state = {s: 1.0 if s in changing else values.get(s, 1.0) for s in reaction.rate.free_symbols}
+    state |= dict.fromkeys(used, 0.0) | dict.fromkeys(made, _PLENTY)
+    return _sign(reaction.rate, state) < 0
 
 
 def _stops_at_a_total(
@@ -84,23 +147,38 @@ def _stops_at_a_total(
     values: Values,
 ) -> bool:
     """Whether this is the paper's hazard a*(T - Y), which the counts can never turn negative."""
-    if reaction.reactants or list(reaction.products.values()) != [1]:
+    used, made = _used_and_made(reaction, changing)
+    moved = [*used, *made]
+    if len(moved) != 1 or abs(reaction.change[moved[0]]) != 1:
         return False
-    (species,) = reaction.products
-    _, factor = reaction.rate.as_independent(species, as_Add=False)
+    (species,) = moved
+    if reaction.reversible and reaction.reactants:
+        return False
+    # The factor that reaches zero, with the other states of the pool where there are several.
+    law = reaction.rate if reaction.reversible else sympy.factor_terms(reaction.rate)
+    sums = [f for f in sympy.Mul.make_args(law) if f.is_Add and species in f.free_symbols]
+    factor = next((f for f in sums if _signed_parts(f, changing, values)[1] != 0), ZERO)
     steepness = linear_slope(factor, species)
-    if steepness is None or steepness == 0 or factor == reaction.rate and not factor.is_Add:
+    if steepness is None or steepness == 0:
         return False
-    total = -factor.xreplace({species: ZERO}) / steepness
-    if TIME in total.free_symbols or not total.free_symbols.isdisjoint(changing):
+    states = [
+        s for s in factor.free_symbols if s in changing and linear_slope(factor, s) == steepness
+    ]
+    total = -factor.xreplace(dict.fromkeys(states, ZERO)) / steepness
+    if not _is_constant(total, changing):
         return False
     others = [r for r in reactions if r is not reaction and species in r.change]
-    if not others or not all(_uses_up(other, species) for other in others):
-        return False
+    opposed = all(_uses_up(other, species) != bool(used) for other in others)
     # k1 - k2*Y, with no factor outside a bracket, is how people write an exchange.
-    if factor == reaction.rate and steepness != -1:
-        return False
-    if not total.free_symbols <= values.keys():
-        return True  # a total with no number is taken to be whole
-    ceiling = evaluate(total, values, f"The count at which {reaction} stops")
-    return abs(ceiling - round(ceiling)) < 1e-9 and values.get(species, 0) <= ceiling
+    bracketed = not reaction.rate.is_Add or steepness == -1
+    if reaction.reversible:
+        one_way = bracketed and bool(others) and opposed
+    else:
+        one_way = (bracketed or bool(others)) and (opposed or len(states) > 1)
+    if not one_way or not total.free_symbols <= values.keys():
+        return one_way  # a total with no number is taken to be whole
+    limit = evaluate(total, values, f"The count at which {reaction} stops")
+    start = sum(values.get(state, limit if used else 0) for state in states)
+    return math.isclose(limit, round(limit), rel_tol=0, abs_tol=_WHOLE) and (
+        start >= limit if used else start <= limit
+    )
