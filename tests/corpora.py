@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import sympy
 from scipy import stats
 
 import symscm
@@ -42,31 +43,63 @@ def listed(settings, key):
     return [name.strip() for name in settings[key].split(",") if name.strip()]
 
 
-def judge_semantic(case):
-    """The ODE path against the suite's time course, at the suite's own tolerances."""
-    import libsbml
+def with_round_trip(network):
+    """The network, and then what ``load`` makes of the file that ``save`` writes for it."""
+    yield "", network
+    with tempfile.TemporaryDirectory() as folder:
+        again = symscm.load(symscm.save(network, Path(folder) / "saved.xml"))
+    yield ", once saved and loaded", again
 
-    path, settings, times, expected = read_case("sbml-semantic", case)
+
+def time_courses(network, times, names):
+    """The ODE path of each name: a species, an output, a parameter, or the rate of a reaction."""
+    rates = {sympy.Symbol(r.name): r.rate for r in network.reactions if r.name in names}
+    network = network.replace(outputs={**network.outputs, **rates}) if rates else network
+    paths = symscm.simulate(network, times, method="ode")
+    constants = {symbol.name: value for symbol, value in network.values.items()}
+    return constants | {name: course.to_numpy()[0] for name, course in paths.items()}
+
+
+def judge_semantic(case, corpus="sbml-semantic"):
+    """The ODE path against the suite's time course, at the suite's own tolerances."""
+    path, settings, times, expected = read_case(corpus, case)
+    tolerances = float(settings["relative"]), float(settings["absolute"])
+    names = listed(settings, "variables")
     try:
-        network = symscm.load(path, molecules_per_unit=1)
-        paths = symscm.simulate(network, times, method="ode")
+        for stage, network in with_round_trip(symscm.load(path, molecules_per_unit=1)):
+            values = time_courses(network, times, names)
+            for name in names:
+                if name not in values:
+                    return REFUSED, f"{name} is not reported{stage}."
+                found = values[name]
+                if name in listed(settings, "concentration") and name in network.units:
+                    found = found / values.get(str(network.units[name].compartment), 1)
+                if not np.allclose(found, expected[name], *tolerances):
+                    return WRONG, name + stage
     except symscm.SymscmError as refusal:
         return REFUSED, str(refusal)
-    document = libsbml.readSBMLFromFile(str(path))
-    values = {symbol.name: value for symbol, value in network.values.items()}
-    values |= {name: course.to_numpy()[0] for name, course in paths.items()}
-    for name in listed(settings, "variables"):
-        if name not in values:
-            return REFUSED, f"{name} is not reported: it is no species, parameter or output."
-        found = values[name]
-        if name in listed(settings, "concentration") and (
-            species := document.getModel().getSpecies(name)
-        ):
-            found = found / values.get(species.getCompartment(), 1)
-        if not np.allclose(
-            found, expected[name], float(settings["relative"]), float(settings["absolute"])
-        ):
-            return WRONG, name
+    return MATCH, ""
+
+
+@functools.cache
+def published_time_courses():
+    path = CORPORA / "biomodels-dynamic" / "time_courses.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def judge_time_course(model):
+    """Each species within 0.2% of its largest amount, plus 1e-8 of the model's largest."""
+    reference = {name: np.array(x) for name, x in published_time_courses()[model].items()}
+    floor = 1e-8 * max(abs(amounts).max() for amounts in reference.values())
+    try:
+        loaded = symscm.load(CORPORA / "biomodels-dynamic" / f"{model}.xml", molecules_per_unit=1)
+        for stage, network in with_round_trip(loaded):
+            found = time_courses(network, [0, 0.7, 7.3, 31.1, 97.3], ())
+            for name, amounts in reference.items():
+                if not np.allclose(found[name], amounts, 0, 2e-3 * abs(amounts).max() + floor):
+                    return WRONG, f"{name} is {found[name]}, not {amounts}{stage}"
+    except symscm.SymscmError as refusal:
+        return REFUSED, str(refusal)
     return MATCH, ""
 
 

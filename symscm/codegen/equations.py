@@ -67,7 +67,7 @@ def equation_tables(
 def _refuse_unsupported(network: Network) -> None:
     unsupported = [
         *(f"the continuous variable {symbol}" for symbol in network.continuous),
-        *(f"the stoichiometry of {r}" for r in network.reactions if r.stoichiometry_symbols),
+        *(f"the stoichiometry of {r}" for r in network.steps if r.stoichiometry_symbols),
         *(f"the delay of event {e.name}" for e in network.events if e.delay is not None),
         *(f"the priority of event {e.name}" for e in network.events if e.priority is not None),
     ]

@@ -6,10 +6,15 @@ import contextlib
 import graphlib
 import itertools
 import re
+import tempfile
 import threading
 from collections import Counter
 from pathlib import Path
+from types import ModuleType
 
+from symscm.io.files import read_model_text
+from symscm.io.sbml.document import check_supported, open_document
+from symscm.io.sbml.submodels import flatten
 from symscm.runtime.errors import SymscmError
 
 MAX_BRACKET_DEPTH = 100
@@ -18,13 +23,17 @@ MAX_ANTIMONY_REACTIONS = 10_000  # the library's time grows with the square of t
 MAX_DEFINITION_CHAINS = 5_000_000  # it walks every one of them, to look for loops
 _DEFINITION = re.compile(r"\b(\w+)[ \t]*:?=(?![=>])([^;\n]*)")
 _COMMENT_OR_STRING = re.compile(r'/\*.*?\*/|```.*?```|"[^"\n]*"|(?://|#)[^\n]*', re.DOTALL)
+_IMPORT_OR_COMMENT = re.compile(
+    rf'\bimport[ \t]*"(?P<file>[^"\n]*)"[ \t]*;?|{_COMMENT_OR_STRING.pattern}', re.DOTALL
+)
+_MAIN_MARK = re.compile(r"\b(model|module)[ \t]*\*")
 _LABEL = re.compile(r"(?:^|;)[ \t]*(\w+)[ \t]*(?:in[ \t]+\w+[ \t]*)?:(?!=)", re.MULTILINE)
 _MODULE_START = re.compile(r"^\s*(?:model|module)\b", re.MULTILINE)
 _LIBRARY_STATE = threading.Lock()
 
 
-def antimony_to_sbml(text: str, folder: Path) -> str:
-    """The main model as SBML. Imports are looked up in ``folder``."""
+def antimony_to_sbml(text: str, path: Path) -> str:
+    """The main model of the file at ``path`` as SBML. An import is found beside the importing file."""
     try:
         import antimony
     except ImportError:
@@ -32,26 +41,107 @@ def antimony_to_sbml(text: str, folder: Path) -> str:
             "Reading Antimony needs the antimony package, which has no build for this platform. "
             "Convert the model to SBML elsewhere."
         ) from None
-    # Text pasted from a page or a document has no-break spaces, and Windows has its own line ends.
-    text = "\n".join(text.replace("\xa0", " ").splitlines()) + "\n"
-    _check_text(_COMMENT_OR_STRING.sub(lambda match: "\n" * match[0].count("\n"), text))
-    with _LIBRARY_STATE:
-        antimony.clearPreviousLoads()
-        antimony.clearDirectories()
-        antimony.addDirectory(str(folder))
-        if antimony.loadAntimonyString(text) < 0:
-            cause = antimony.getLastError().replace("Error in model string, l", "L")
-            raise SymscmError(" ".join(cause.split()))
-        main = antimony.getMainModuleName()
-        others = [m for m in antimony.getModuleNames() if m != main and antimony.getNumReactions(m)]
-        if others and "<comp:submodel" not in antimony.getCompSBMLString(main):
-            raise SymscmError(
-                f"Statements outside model {others[0]} would replace it. "
-                "Move them before its 'end'."
-                if main == "__main"
-                else f"Model {others[0]} is not used by model {main}. Keep one model in a file."
-            )
-        return str(antimony.getSBMLString(main))
+    with tempfile.TemporaryDirectory(prefix="symscm-") as scratch, _LIBRARY_STATE:
+        source = _Source(Path(scratch))
+        source.include(text, path.resolve())
+        text = "\n".join(source.lines) + "\n"
+        try:
+            _check_text(_COMMENT_OR_STRING.sub(lambda match: "\n" * match[0].count("\n"), text))
+            return _translate(antimony, text)
+        except SymscmError as error:
+            raise SymscmError(source.with_true_lines(str(error))) from None
+
+
+class _Source:
+    """A file with its imports written out, so that every check sees the whole model.
+
+    The library's own import prefers a file in the working folder to the one beside the model.
+    """
+
+    def __init__(self, scratch: Path) -> None:
+        self.scratch = scratch
+        self.lines: list[str] = []
+        self._origins: list[str] = []
+        self._files: list[Path] = []
+
+    def include(self, text: str, path: Path) -> None:
+        where = f" of {path.name}" if self._files else ""
+        self._files.append(path)
+        # Text pasted from a page or a document has no-break spaces.
+        text = "\n".join(text.replace("\xa0", " ").splitlines())
+        if where:  # only the first file says which model is the main one
+            text = _MAIN_MARK.sub(r"\1 ", text)
+        number = 1
+        for at, piece in enumerate(_split_at_imports(text)):
+            if at % 2:
+                self._import(path.parent / piece, f"Line {number}{where}")
+                continue
+            lines = piece.split("\n")
+            self.lines += lines
+            self._origins += [f"{number + offset}{where}" for offset in range(len(lines))]
+            number += len(lines) - 1
+
+    def _import(self, path: Path, origin: str) -> None:
+        if path.resolve() in self._files:
+            return
+        if not path.is_file():
+            raise SymscmError(f"{origin} imports {path.name}. Put that file beside the model.")
+        try:
+            text = read_model_text(path)
+            if text.lstrip().startswith("<"):
+                self._import_sbml(text, path.resolve())
+                return
+        except SymscmError as error:
+            raise SymscmError(f"{path.name}: {error}") from None
+        self.include(text, path.resolve())
+
+    def _import_sbml(self, text: str, path: Path) -> None:
+        """Leave the import to the library, but of a checked, flat copy."""
+        document = open_document(text)
+        flatten(document, path.parent)
+        check_supported(document.getModel())
+        copy = self.scratch / f"{len(self._files)}.xml"
+        copy.write_text(document.toSBML(), "utf-8")
+        self._files.append(path)
+        self.lines.append(f'import "{copy.as_posix()}"')
+        self._origins.append(f"1 of {path.name}")
+
+    def with_true_lines(self, message: str) -> str:
+        def origin(match: re.Match[str]) -> str:
+            return f"Line {self._origins[min(int(match[1]), len(self._origins)) - 1]}"
+
+        return re.sub(r"^Line (\d+)", origin, message)
+
+
+def _split_at_imports(text: str) -> list[str]:
+    """Code and the name of an imported file, in turn."""
+    pieces, start = [], 0
+    for match in _IMPORT_OR_COMMENT.finditer(text):
+        if match["file"] is not None:
+            pieces += [text[start : match.start()], match["file"]]
+            start = match.end()
+    return [*pieces, text[start:]]
+
+
+def _translate(antimony: ModuleType, text: str) -> str:
+    antimony.clearPreviousLoads()
+    if antimony.loadAntimonyString(text) < 0:
+        cause = antimony.getLastError().replace("Error in model string, l", "L")
+        raise SymscmError(" ".join(cause.split()))
+    main = antimony.getMainModuleName()
+    others = [
+        name
+        for name in antimony.getModuleNames()
+        if name != main
+        and (antimony.getNumReactions(name) or "<rateRule" in antimony.getSBMLString(name))
+    ]
+    if others and "<comp:submodel" not in antimony.getCompSBMLString(main):
+        raise SymscmError(
+            f"Statements outside model {others[0]} would replace it. Move them before its 'end'."
+            if main == "__main"
+            else f"Model {others[0]} is not used by model {main}. Keep one model in a file."
+        )
+    return str(antimony.getSBMLString(main))
 
 
 def _check_text(code: str) -> None:

@@ -30,7 +30,8 @@ def check_names(
     events: Sequence[Event],
 ) -> None:
     values = [symbol.name for symbol in (*species, *parameters, *outputs)]
-    for kind, names in (("species, parameter or output", values), ("reaction", reactions)):
+    groups = {"species, parameter or output": values, "reaction": reactions, "event": events}
+    for kind, names in groups.items():
         for name, uses in Counter(getattr(entry, "name", entry) for entry in names).items():
             if uses > 1:
                 raise SymscmError(f"More than one {kind} is named {name}. Rename one.")

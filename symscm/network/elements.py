@@ -52,6 +52,25 @@ class Table(Mapping[sympy.Symbol, sympy.Expr]):
         return repr(dict(self))
 
 
+class FrozenMapping(Mapping[str, Any]):
+    """A read-only dict. Unlike a mapping proxy, it can be pickled."""
+
+    def __init__(self, entries: Mapping[str, Any]) -> None:
+        self._entries = dict(entries)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._entries[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __repr__(self) -> str:
+        return repr(self._entries)
+
+
 def as_expression(value: object, role: str) -> sympy.Expr:
     """A number or an expression as SymPy. Text is refused, because parsing it runs ``eval``."""
     if isinstance(value, sympy.Expr):
@@ -117,6 +136,25 @@ class Reaction:
         counts = (*self.reactants.values(), *self.products.values())
         return frozenset(symbol for count in counts for symbol in count.free_symbols)
 
+    def with_stoichiometry_at(self, values: Mapping[sympy.Symbol, float]) -> Reaction:
+        """The reaction with these values in its stoichiometries. A negative one changes sides."""
+        if self.stoichiometry_symbols.isdisjoint(values):
+            return self
+        numbers = {
+            s: as_expression(values[s], s.name) for s in self.stoichiometry_symbols & {*values}
+        }
+        reactants: dict[sympy.Symbol, sympy.Expr] = {}
+        products: dict[sympy.Symbol, sympy.Expr] = {}
+        for given, same, other in (
+            (self.reactants, reactants, products),
+            (self.products, products, reactants),
+        ):
+            for species, formula in given.items():
+                count = formula.xreplace(numbers)
+                side, count = (other, -count) if count.is_negative else (same, count)
+                side[species] = side.get(species, 0) + count
+        return Reaction(reactants, products, self.rate, self.name, self.reversible)
+
     @property
     def scheme(self) -> str:
         """The reaction as Antimony writes it, such as ``2 A => B``."""
@@ -133,7 +171,9 @@ class Reaction:
 def _term(species: sympy.Symbol, count: sympy.Expr) -> str:
     if count == 1:
         return str(species.name)
-    return f"({count}) {species.name}" if count.free_symbols else f"{float(count):g} {species.name}"
+    if not count.free_symbols:
+        return f"{float(count):g} {species.name}"
+    return f"{count} {species.name}" if count.is_Symbol else f"({count}) {species.name}"
 
 
 def _side(side: Any) -> Table:

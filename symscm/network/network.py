@@ -15,9 +15,10 @@ import sympy
 
 from symscm.network.algebra import by_name, evaluate, fresh_name
 from symscm.network.checks import check_continuous, check_formula, check_names
-from symscm.network.elements import TIME, Event, Reaction, Table
+from symscm.network.elements import TIME, Event, FrozenMapping, Reaction, Table
 from symscm.network.pools import Pool, find_pools
 from symscm.network.reversible import one_way_steps
+from symscm.network.units import SpeciesUnit
 from symscm.runtime.errors import SymscmError, listing, unknown_name
 
 MAX_REACTIONS = 50_000
@@ -42,6 +43,9 @@ class Network:
         labels: Display names, by name.
         molecules_per_unit: The factor by which the amounts have been converted to molecules.
             Converted amounts are rounded where counts are needed; others must be whole.
+        units: How each species' count relates to its file's units, by name. Readers fill this in.
+        free_stoichiometry: Keep constant stoichiometries as formulas in ``steps``, so that a ``do``
+            can change them. By default they are evaluated, since numbers allow more closed forms.
         source: The name of the file that the network was read from. Folders are left out.
     """
 
@@ -55,6 +59,8 @@ class Network:
     events: tuple[Event, ...]
     labels: tuple[tuple[str, str], ...]
     molecules_per_unit: float
+    units: Mapping[str, SpeciesUnit]
+    free_stoichiometry: bool
     source: str
 
     def __init__(
@@ -70,6 +76,8 @@ class Network:
         events: Iterable[Event] = (),
         labels: Mapping[str, str] | Iterable[tuple[str, str]] = (),
         molecules_per_unit: float = 1.0,
+        units: Mapping[str, SpeciesUnit] | None = None,
+        free_stoichiometry: bool = False,
         source: str = "",
     ) -> None:
         constants = Table({s: s if v is None else v for s, v in _entries(parameters).items()})
@@ -83,9 +91,11 @@ class Network:
             events=tuple(events),
             labels=tuple(dict(labels).items()),
             molecules_per_unit=float(molecules_per_unit),
+            units=FrozenMapping(units or {}),
+            free_stoichiometry=free_stoichiometry,
             source=PurePath(source).name,
         )
-        if not self.species:
+        if not self.species and not self.parameters and not self.outputs:
             raise SymscmError(f"Network {name} has no species. Give it species and reactions.")
         if len(self.reactions) > MAX_REACTIONS:
             raise SymscmError(
@@ -199,13 +209,17 @@ class Network:
         return scale if self.molecules_per_unit != 1 else None
 
     @cached_property
+    def compartments(self) -> tuple[sympy.Symbol, ...]:
+        """The parameters, continuous variables and outputs that are the volume of a species."""
+        sizes = dict.fromkeys(unit.compartment for unit in self.units.values())
+        return tuple(size for size in sizes if size is not None)
+
+    @cached_property
     def rates(self) -> tuple[sympy.Symbol, ...]:
         """The positive constants that rate laws rest on, less volumes and unit conversions."""
         laws = (*(reaction.rate for reaction in self.reactions), *self.continuous.values())
-        read = {symbol for law in laws for symbol in law.free_symbols}
-        for symbol in reversed(self.definition_order):
-            if symbol in read and symbol in self.parameters:
-                read |= self.parameters[symbol].free_symbols
+        read = self.with_sources(symbol for law in laws for symbol in law.free_symbols)
+        read -= self.with_sources(self.structural)
         read -= {self.scale}.union(*(amount.free_symbols for amount in self.species.values()))
         return tuple(
             symbol
@@ -213,10 +227,31 @@ class Network:
             if symbol in read and (value == symbol or not value.free_symbols and value > 0)
         )
 
+    def with_sources(self, symbols: Iterable[sympy.Symbol]) -> set[sympy.Symbol]:
+        """The symbols, and all that the parameters among them are defined from."""
+        found = set(symbols)
+        for symbol in reversed(self.definition_order):
+            if symbol in found and symbol in self.parameters:
+                found |= self.parameters[symbol].free_symbols
+        return found
+
+    @cached_property
+    def structural(self) -> dict[sympy.Symbol, float]:
+        """The parameters whose values are built into the stoichiometries of ``steps``."""
+        if self.free_stoichiometry:
+            return {}
+        set_by_events = {symbol for event in self.events for symbol in event.assignments}
+        read = {symbol for reaction in self.reactions for symbol in reaction.stoichiometry_symbols}
+        return {
+            symbol: value
+            for symbol, value in self.known_values.items()
+            if symbol in read and symbol in self.parameters and symbol not in set_by_events
+        }
+
     @cached_property
     def changing(self) -> tuple[sympy.Symbol, ...]:
         """The species that reactions change, and the continuous variables."""
-        changed = {s for reaction in self.reactions for s in reaction.change} - {*self.boundary}
+        changed = {s for reaction in self._evaluated for s in reaction.change} - {*self.boundary}
         return tuple(
             symbol for symbol in self.species if symbol in changed or symbol in self.continuous
         )
@@ -237,7 +272,11 @@ class Network:
             Reaction(None, symbol, derivative, f"{symbol.name}'", continuous=True)
             for symbol, derivative in self.continuous.items()
         ]
-        return (*one_way_steps(self.reactions, set(self.changing), self.known_values), *drifts)
+        return (*one_way_steps(self._evaluated, set(self.changing), self.known_values), *drifts)
+
+    @cached_property
+    def _evaluated(self) -> list[Reaction]:
+        return [reaction.with_stoichiometry_at(self.structural) for reaction in self.reactions]
 
     @cached_property
     def pools(self) -> tuple[Pool, ...]:
@@ -247,6 +286,7 @@ class Network:
     def fingerprint(self) -> str:
         """A hash of everything that the network says, the same in every process."""
         parts: list[object] = [self.name, self.labels, self.boundary, self.molecules_per_unit]
+        parts += [self.free_stoichiometry, self.structural, self.units]
         for r in self.reactions:
             parts.append((r.name, r.reversible, _exact(r.reactants), _exact(r.products)))
         for e in self.events:

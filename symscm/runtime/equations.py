@@ -70,6 +70,7 @@ class Equations:
     time_varying: Sequence[str] = ()  # the reactions and events that follow time more closely
     renamed: Mapping[str, str] = field(default_factory=dict)  # where Python needs another name
     molecules_per_unit: float = 1.0
+    structural: Mapping[str, float] = field(default_factory=dict)  # built into stoichiometries
 
     @cached_property
     def changing(self) -> list[str]:

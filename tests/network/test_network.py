@@ -63,11 +63,13 @@ def test_a_continuous_variable_is_declared_and_does_not_react():
 
 def test_a_formula_conserves_what_it_conserves_at_every_value():
     alike = Network("n", [Reaction({A: n}, {B: n}, a * A)], {A: 9, B: 0}, {a: 1, n: 3})
+    assert alike.structural == {n: 3} and alike.steps[0].change == {A: -3, B: 3}
+    alike = alike.replace(free_stoichiometry=True)
     assert list(alike.pools[0].conservation.values()) == [A + B]
     assert alike.pools[0].transitions is None
     unlike = alike.replace(reactions=[Reaction(A, {B: n}, a * A)])
     assert unlike.pools[0].conservation == {}
-    assert unlike.reactions[0].scheme == "A => (n) B"
+    assert unlike.reactions[0].scheme == "A => n B"
 
 
 def test_delays_and_priorities_tell_networks_apart():

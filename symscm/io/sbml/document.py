@@ -12,7 +12,7 @@ from symscm.network.network import MAX_REACTIONS
 from symscm.runtime.errors import SymscmError, listing
 
 MAX_XML_DEPTH = 200
-_PRESENTATION_PACKAGES = {"layout", "render", "groups", "l3v2extendedmath"}
+_READABLE_PACKAGES = {"comp", "layout", "render", "groups", "l3v2extendedmath"}
 # Published files often have faults in their diagrams and notes, which mean nothing to the dynamics.
 _ABOUT_PRESENTATION = re.compile("'layout|'render|Layout|Glyph|Render|XHTML")
 
@@ -23,20 +23,35 @@ def open_document(text: str) -> libsbml.SBMLDocument:
     if text.startswith("<?xml"):  # it may name an encoding that the decoded text no longer has
         text = text[text.index("?>") + 2 :]
     document = libsbml.readSBMLFromString('<?xml version="1.0" encoding="UTF-8"?>' + text)
+    if error := first_error(document):
+        raise SymscmError(error)
+    if document.getModel() is None:
+        raise SymscmError("The file holds no SBML model. Export the model again.")
+    _refuse(_unsupported_packages(document))
+    return document
+
+
+def first_error(document: libsbml.SBMLDocument) -> str | None:
+    """libSBML's first complaint that bears on the dynamics."""
     for error in map(document.getError, range(document.getNumErrors())):
         cosmetic = _ABOUT_PRESENTATION.search(error.getMessage())
         if error.getSeverity() >= libsbml.LIBSBML_SEV_ERROR and not cosmetic:
             cause = error.getMessage().strip().splitlines()[-1].strip()
-            raise SymscmError(f"Line {error.getLine()}: {error.getShortMessage()}. {cause}")
-    if document.getModel() is None:
-        raise SymscmError("The file holds no SBML model. Export the model again.")
-    unsupported = list(_unsupported(document))
-    if unsupported:
+            return f"Line {error.getLine()}: {error.getShortMessage()}. {cause}"
+    return None
+
+
+def check_supported(model: libsbml.Model) -> None:
+    """Refuse the constructs of a flat model that a Network cannot hold."""
+    _refuse(_unsupported_constructs(model))
+
+
+def _refuse(constructs: Iterator[str]) -> None:
+    if unsupported := list(constructs):
         raise SymscmError(
             f"symscm does not support {listing(unsupported, 5)}. "
-            "Rewrite the model with reactions, assignment rules and events without delays."
+            "Rewrite the model with reactions, assignment rules, rate rules and events."
         )
-    return document
 
 
 def _check_xml(text: str) -> None:
@@ -74,23 +89,22 @@ def _check_xml(text: str) -> None:
         ) from None
 
 
-def _unsupported(document: libsbml.SBMLDocument) -> Iterator[str]:
-    model = document.getModel()
-    for package in (document.getPlugin(at) for at in range(document.getNumPlugins())):
-        if package.getPackageName().removesuffix("_L2") not in _PRESENTATION_PACKAGES:
-            yield f"the SBML package {package.getPackageName()}"
+def _unsupported_packages(document: libsbml.SBMLDocument) -> Iterator[str]:
+    names = [document.getPlugin(at).getPackageName() for at in range(document.getNumPlugins())]
+    for name in names:
+        if name == "fbc":
+            yield "flux balance (the SBML package fbc)"
+        elif name.removesuffix("_L2") not in _READABLE_PACKAGES:
+            yield f"the SBML package {name}"
+
+
+def _unsupported_constructs(model: libsbml.Model) -> Iterator[str]:
     for rule in model.getListOfRules():
-        if rule.isRate():
-            yield f"the rate rule for {rule.getVariable()}"
-        elif rule.isAlgebraic():
+        if rule.isAlgebraic() and rule.isSetMath():
             yield f"the algebraic rule 0 = {rule.getFormula()}"
     for constraint in model.getListOfConstraints():
-        yield f"the constraint {libsbml.formulaToL3String(constraint.getMath())}"
+        if constraint.isSetMath():
+            yield f"the constraint {libsbml.formulaToL3String(constraint.getMath())}"
     for reaction in model.getListOfReactions():
         if reaction.isSetFast() and reaction.getFast():
             yield f"the fast reaction {reaction.getId()}"
-    for event in model.getListOfEvents():
-        if event.isSetDelay() and libsbml.formulaToL3String(event.getDelay().getMath()) != "0":
-            yield f"the delay of event {event.getId()}"
-        if event.isSetPriority():
-            yield f"the priority of event {event.getId()}"

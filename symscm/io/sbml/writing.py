@@ -1,178 +1,244 @@
-"""Network to SBML Level 3 Version 2, such that ``load`` gives the same dynamics back."""
+"""Network to SBML Level 3 Version 2, such that ``load`` gives the same dynamics back.
+
+The XML is written directly, because libSBML keeps only 15 digits of a number.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import re
 from pathlib import Path
-from typing import Any
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
 
-import libsbml
 import sympy
 
-from symscm.network import TIME, Event, Network, Reaction
-from symscm.network.algebra import FUNCTIONS, ONE, fresh_name
+from symscm.io.sbml.printing import mathml
+from symscm.network import Event, Network, Reaction
+from symscm.network.algebra import ONE, by_name, fresh_name
+from symscm.network.units import AVOGADRO, SpeciesUnit
 from symscm.runtime.errors import SymscmError
 from symscm.storage import write_whole
 
-_SPELLINGS = {"log": "ln", "absolute": "abs", "ceil": "ceiling", "minimum": "min", "maximum": "max"}
-_RELATIONS = {"Lt": "lt", "Le": "leq", "Gt": "gt", "Ge": "geq", "Eq": "eq", "Ne": "neq"}
-_KINDS = {
-    sympy.Add: "plus",
-    sympy.Mul: "times",
-    sympy.Pow: "function_power",
-    sympy.Piecewise: "function_piecewise",
-    **{getattr(sympy, name): f"logical_{name}" for name in ("And", "Or", "Xor", "Not")},
-    **{getattr(sympy, name): f"relational_{kind}" for name, kind in _RELATIONS.items()},
-    **{
-        function: "function_" + _SPELLINGS.get(name, re.sub("^a", "arc", name))
-        for function, name in FUNCTIONS.items()
-    },
-}
-
-
-def _tree(formula: sympy.Basic) -> libsbml.ASTNode:
-    if isinstance(formula, sympy.sign):
-        formula = sympy.Piecewise((1, formula.args[0] > 0), (-1, formula.args[0] < 0), (0, True))
-    if isinstance(formula, sympy.ITE):
-        formula = formula.to_nnf(simplify=False)
-    node = libsbml.ASTNode()
-    if formula.is_Symbol:
-        node.setType(libsbml.AST_NAME_TIME if formula == TIME else libsbml.AST_NAME)
-        node.setName(formula.name)
-    elif isinstance(formula, sympy.logic.boolalg.BooleanAtom):
-        node.setType(libsbml.AST_CONSTANT_TRUE if formula else libsbml.AST_CONSTANT_FALSE)
-    elif not formula.args:
-        node.setValue(float(formula))
-    else:
-        node.setType(getattr(libsbml, f"AST_{_KINDS[formula.func].upper()}"))
-        arguments = formula.args
-        if isinstance(formula, sympy.Piecewise):
-            arguments = [part for piece in arguments for part in piece.args]
-        for argument in arguments:
-            node.addChild(_tree(argument))
-    return node
-
-
-def _set(element: Any, **attributes: Any) -> Any:
-    for name, value in attributes.items():
-        if getattr(element, f"set{name}")(value) != libsbml.LIBSBML_OPERATION_SUCCESS:
-            raise SymscmError(
-                f"SBML does not allow the name {value!r}. Use letters, digits and underscores."
-            )
-    return element
+_NAMESPACE = "http://www.sbml.org/sbml/level3/version2/core"
+_IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_LISTS = "UnitDefinitions Compartments Species Parameters InitialAssignments Rules Reactions Events"
 
 
 def save(network: Network, path: str | os.PathLike[str]) -> Path:
-    """Write the network as SBML, in its original substance unit. An existing file is never replaced."""
+    """Write the network as SBML, in its original units. An existing file is never replaced."""
     target = Path(path).expanduser()
     if target.suffix.lower() not in (".xml", ".sbml"):
         raise SymscmError(f"{target}: SBML needs the ending .xml or .sbml.")
     if target.exists():
         raise SymscmError(f"{target} exists already. Remove it, or choose another name.")
-    document = libsbml.SBMLDocument(3, 2)
-    _Writer(network, document.createModel()).write()
-    write_whole(target, libsbml.writeSBMLToString(document).encode())
+    root = Element("sbml", xmlns=_NAMESPACE, level="3", version="2")
+    root.append(_Writer(network).model())
+    ElementTree.indent(root)
+    write_whole(target, ElementTree.tostring(root, "UTF-8", xml_declaration=True) + b"\n")
     return target
 
 
+def _add(parent: Element, tag: str, math: Element | None = None, **attributes: object) -> Element:
+    """A new child. An attribute that is None is left out."""
+    texts = {
+        key: str(value).lower() if isinstance(value, bool) else str(value)
+        for key, value in attributes.items()
+        if value is not None
+    }
+    element = SubElement(parent, tag, texts)
+    if math is not None:
+        element.append(math)
+    return element
+
+
 class _Writer:
-    def __init__(self, network: Network, model: libsbml.Model) -> None:
-        self.network, self.model = network, model
+    def __init__(self, network: Network) -> None:
+        self.network = network
         self.taken = {symbol.name for symbol in (*network.values, *network.outputs)}
-        self.scale = network.scale or (
-            ONE if network.molecules_per_unit == 1 else sympy.Float(network.molecules_per_unit)
-        )
+        for name in sorted(self.taken):
+            if not _IDENTIFIER.fullmatch(name):
+                raise SymscmError(
+                    f"SBML does not allow the name {name!r}. Use letters, digits and underscores."
+                )
+        self.lists = {name: Element(f"listOf{name}") for name in _LISTS.split()}
         self.labels = dict(network.labels)
+        number = sympy.Float(network.molecules_per_unit)
+        self.scale = network.scale or (ONE if network.molecules_per_unit == 1 else number)
+        self.numbers = {network.scale: number} if network.scale else {}
+        set_by_events = {symbol for event in network.events for symbol in event.assignments}
+        self.constant = set(network.parameters) - set_by_events
+        self.units = {
+            symbol: self._unit(symbol)
+            for symbol in (*network.species, *network.outputs)
+            if symbol.name in network.units
+            or (symbol in network.species and symbol not in network.continuous)
+        }
+        self.counts = {s: s * unit.molecules_per_own_unit for s, unit in self.units.items()}
+        self.unit_ids: dict[tuple[str, float], str] = {}
+        self.default_compartment = self._identifier("default_compartment")
 
-    def math(self, formula: sympy.Basic, in_molecules: bool = False) -> libsbml.ASTNode:
-        formula = formula.xreplace(
-            {s: self.scale * s for s in formula.free_symbols if s in self.network.species}
-        )
-        formula = formula / self.scale if in_molecules else formula
-        return _tree(
-            formula.xreplace({self.network.scale: sympy.Float(self.network.molecules_per_unit)})
-        )
-
-    def identifier(self, name: str) -> str:
-        name = fresh_name(
-            name if libsbml.SyntaxChecker.isValidSBMLSId(name) else "element", self.taken
-        )
-        self.taken.add(name)
-        return name
-
-    def write(self) -> None:
-        network, model = self.network, self.model
-        _set(
-            model,
-            Id=self.identifier(network.name),
-            Name=network.name,
-            SubstanceUnits="amount",
-            ExtentUnits="amount",
-        )
-        unit = _set(model.createUnitDefinition(), Id="amount").createUnit()
-        _set(
-            unit,
-            Kind=libsbml.UNIT_KIND_ITEM,
-            Exponent=1,
-            Scale=0,
-            Multiplier=network.molecules_per_unit,
-        )
-        self._values()
-        for symbol, formula in network.outputs.items():
-            _set(model.createParameter(), Id=symbol.name, Constant=False)
-            _set(model.createAssignmentRule(), Variable=symbol.name, Math=self.math(formula))
+    def model(self) -> Element:
+        network = self.network
+        amount = self._unit_id("item", network.molecules_per_unit)
+        model = Element("model", id=self._identifier(network.name), name=_printable(network.name))
+        model.attrib |= {"substanceUnits": amount, "extentUnits": amount}
+        compartments = {unit.compartment: unit for unit in self.units.values()}
+        if None in compartments:
+            self._compartment(
+                compartments[None], id=self.default_compartment, size=1, constant=True
+            )
+        for symbol in (*network.species, *network.parameters, *network.outputs):
+            if symbol != network.scale:
+                self._variable(symbol, compartments.get(symbol))
+        for tag, rules in ("assignmentRule", network.outputs), ("rateRule", network.continuous):
+            for symbol, formula in rules.items():
+                _add(self.lists["Rules"], tag, self._math(formula, symbol), variable=symbol.name)
         for reaction in network.reactions:
             self._reaction(reaction)
         for event in network.events:
             self._event(event)
+        model.extend(element for element in self.lists.values() if len(element))
+        return model
 
-    def _values(self) -> None:
-        network, model = self.network, self.model
-        cell = self.identifier("default_compartment")
-        _set(model.createCompartment(), Id=cell, Size=1, Constant=True, SpatialDimensions=3)
-        set_by_events = {symbol for event in network.events for symbol in event.assignments}
-        for symbol, formula in {**network.species, **network.parameters}.items():
-            value, is_species = network.values[symbol], symbol in network.species
-            if is_species:
-                element = _set(
-                    model.createSpecies(),
-                    Compartment=cell,
-                    InitialAmount=value / network.molecules_per_unit,
-                    HasOnlySubstanceUnits=True,
-                )
-                _set(element, BoundaryCondition=symbol in network.boundary, Constant=False)
-            elif symbol != network.scale:
-                element = _set(
-                    model.createParameter(), Value=value, Constant=symbol not in set_by_events
-                )
+    def _unit(self, symbol: sympy.Symbol) -> SpeciesUnit:
+        """The unit to write a species in: its own, unless that would change what a formula means."""
+        network = self.network
+        unit = network.units.get(symbol.name, SpeciesUnit(self.scale))
+        if str(unit.compartment) not in self.taken:
+            unit = dataclasses.replace(unit, compartment=None)
+        if symbol in network.changing and symbol not in network.continuous:
+            # Rate laws share one unit of extent.
+            ratio = float((self.scale / unit.molecules).xreplace(network.values))
+            unit = dataclasses.replace(
+                unit, molecules=self.scale, molar=unit.molar and unit.molar * ratio
+            )
+        fixed_volume = unit.compartment is None or unit.compartment in self.constant
+        return dataclasses.replace(unit, concentration=unit.concentration and fixed_volume)
+
+    def _own(self, formula: sympy.Basic, target: sympy.Symbol | None = None) -> sympy.Basic:
+        """A formula in the file's units. ``target`` is the variable whose value it gives."""
+        formula = formula.xreplace(self.counts)
+        if target in self.units:
+            formula /= self.units[target].molecules_per_own_unit
+        return formula.xreplace(self.numbers)
+
+    def _math(self, formula: sympy.Basic, target: sympy.Symbol | None = None) -> Element:
+        return mathml(self._own(formula, target))
+
+    def _identifier(self, name: str) -> str:
+        name = fresh_name(name if _IDENTIFIER.fullmatch(name) else "element", self.taken)
+        self.taken.add(name)
+        return name
+
+    def _unit_id(self, kind: str, multiplier: float) -> str:
+        if (kind, multiplier) not in self.unit_ids:
+            name = fresh_name("amount" if kind == "item" else "size", self.unit_ids.values())
+            self.unit_ids[kind, multiplier] = name
+            parts = _add(
+                _add(self.lists["UnitDefinitions"], "unitDefinition", id=name), "listOfUnits"
+            )
+            _add(parts, "unit", kind=kind, exponent=1, scale=0, multiplier=multiplier)
+        return self.unit_ids[kind, multiplier]
+
+    def _molecules(self, unit: SpeciesUnit) -> float:
+        return float(unit.molecules.xreplace(self.numbers))
+
+    def _compartment(self, content: SpeciesUnit, **attributes: object) -> None:
+        """A compartment, in the unit of size that gives a species in it its concentration."""
+        size = "dimensionless"
+        if content.molar:
+            size = self._unit_id("litre", self._molecules(content) / AVOGADRO / content.molar)
+        _add(
+            self.lists["Compartments"], "compartment", **attributes, spatialDimensions=3, units=size
+        )
+
+    def _variable(self, symbol: sympy.Symbol, content: SpeciesUnit | None) -> None:
+        """Declare a species, parameter or output. A ``content`` makes it a compartment."""
+        network, value = self.network, None
+        if symbol not in network.outputs:
+            table = network.species if symbol in network.species else network.parameters
+            start = self._own(table[symbol], symbol)
+            per_unit = self.units[symbol].molecules_per_own_unit if symbol in self.units else ONE
+            value = network.values[symbol] / float(per_unit.xreplace(network.values))
+            if start.free_symbols:
+                assignments = self.lists["InitialAssignments"]
+                _add(assignments, "initialAssignment", mathml(start), symbol=symbol.name)
             else:
-                continue
-            _set(element, Id=symbol.name, Name=self.labels.get(symbol.name, ""))
-            if formula.free_symbols - {network.scale}:
-                _set(
-                    model.createInitialAssignment(),
-                    Symbol=symbol.name,
-                    Math=self.math(formula, is_species),
-                )
+                value = float(start)
+        label = self.labels.get(symbol.name)
+        common = {
+            "id": symbol.name,
+            "name": label and _printable(label),
+            "constant": symbol in self.constant,
+        }
+        if symbol in self.units:
+            self._species(symbol, value, common)
+        elif content:
+            self._compartment(content, **common, size=value)
+        else:
+            _add(self.lists["Parameters"], "parameter", None, **common, value=value)
+
+    def _species(self, symbol: sympy.Symbol, value: float | None, common: dict) -> None:
+        unit = self.units[symbol]
+        start = {"initialConcentration" if unit.concentration else "initialAmount": value}
+        _add(
+            self.lists["Species"],
+            "species",
+            None,
+            **common,
+            compartment=unit.compartment or self.default_compartment,
+            **start,
+            substanceUnits=self._unit_id("item", self._molecules(unit)),
+            hasOnlySubstanceUnits=not unit.concentration,
+            boundaryCondition=symbol in self.network.boundary,
+        )
 
     def _reaction(self, reaction: Reaction) -> None:
-        element = self.model.createReaction()
-        _set(element, Id=self.identifier(reaction.name), Reversible=reaction.reversible)
-        creators = element.createReactant, element.createProduct
-        for side, create in zip((reaction.reactants, reaction.products), creators, strict=True):
-            for species, count in side.items():
-                _set(create(), Species=species.name, Stoichiometry=float(count), Constant=True)
+        name = self._identifier(reaction.name)
+        element = _add(self.lists["Reactions"], "reaction", id=name, reversible=reaction.reversible)
+        for title, side in ("Reactants", reaction.reactants), ("Products", reaction.products):
+            if side:
+                members = _add(element, f"listOf{title}")
+                for species, count in side.items():
+                    self._reference(members, name, species, count)
         read = reaction.rate.free_symbols - {*reaction.reactants, *reaction.products}
-        for name in sorted(species.name for species in read if species in self.network.species):
-            _set(element.createModifier(), Species=name)
-        _set(element.createKineticLaw(), Math=self.math(reaction.rate, True))
+        if modifiers := by_name(read & self.units.keys()):
+            members = _add(element, "listOfModifiers")
+            for species in modifiers:
+                _add(members, "modifierSpeciesReference", species=species.name)
+        _add(element, "kineticLaw", self._math(reaction.rate / self.scale))
+
+    def _reference(
+        self, side: Element, reaction: str, species: sympy.Symbol, count: sympy.Expr
+    ) -> None:
+        if not count.free_symbols:
+            _add(
+                side, "speciesReference", species=species, stoichiometry=float(count), constant=True
+            )
+            return
+        name = self._identifier(f"{reaction}_{species}")
+        _add(side, "speciesReference", id=name, species=species, constant=False)
+        _add(self.lists["Rules"], "assignmentRule", self._math(count), variable=name)
 
     def _event(self, event: Event) -> None:
-        element = _set(self.model.createEvent(), Id=self.identifier(event.name))
-        _set(element, UseValuesFromTriggerTime=event.values_from_trigger)
-        trigger = _set(element.createTrigger(), Math=self.math(event.trigger))
-        _set(trigger, InitialValue=not event.fires_at_start, Persistent=event.persistent)
+        element = _add(
+            self.lists["Events"],
+            "event",
+            id=self._identifier(event.name),
+            useValuesFromTriggerTime=event.values_from_trigger,
+        )
+        flags = {"initialValue": not event.fires_at_start, "persistent": event.persistent}
+        _add(element, "trigger", self._math(event.trigger), **flags)
+        for tag, formula in ("priority", event.priority), ("delay", event.delay):
+            if formula is not None:
+                _add(element, tag, self._math(formula))
+        assignments = _add(element, "listOfEventAssignments")
         for symbol, formula in event.assignments.items():
-            value = self.math(formula, symbol in self.network.species)
-            _set(element.createEventAssignment(), Variable=symbol.name, Math=value)
+            _add(assignments, "eventAssignment", self._math(formula, symbol), variable=symbol.name)
+
+
+def _printable(text: str) -> str:
+    """XML has no way to write most control characters."""
+    return "".join(character if character.isprintable() else " " for character in text)

@@ -40,6 +40,7 @@ def resolve(
     values = _values(equations, assigned, factors, state or {})
     if assigned or factors:
         _check_signs(equations, values)
+    _check_structure(equations, values)
     setting = with_holds(equations, values | supplied, held, set(supplied))
     # An input that `do` sets is held against events too.
     set_by_events = {name for event in equations.events for name in event.assignments}
@@ -78,6 +79,16 @@ def _check_signs(equations: Equations, values: Mapping[str, Array]) -> None:
         for name in names:
             if (plain(values[name]) < 0).any():
                 raise SymscmError(f"do gives {name} a negative {kind}. It must be 0 or more.")
+
+
+def _check_structure(equations: Equations, values: Mapping[str, Array]) -> None:
+    for name, built_in in equations.structural.items():
+        if not np.allclose(plain(values[name]), built_in, rtol=1e-12, atol=0):
+            raise SymscmError(
+                f"{name} = {built_in:g} is built into a stoichiometry of this code. Generate the "
+                "code of network.with_parameters(...), or, to change it at run time, of "
+                "network.replace(free_stoichiometry=True)."
+            )
 
 
 def _check_action(equations: Equations, name: str, action: Any, is_species: bool) -> None:
