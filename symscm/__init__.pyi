@@ -15,24 +15,28 @@ from .network import (
 )
 from .presentation.plots import plot_trajectories as plot_trajectories
 from .presentation.report import report as report
+from .queries.causation import causation as causation
 from .queries.compiling import generate as generate
+from .queries.counterfactual import counterfactual as counterfactual
 from .queries.derive import derive as derive
-from .queries.counterfactuals import counterfactual as counterfactual
-from .queries.effects import causation as causation, mediation as mediation, rank as rank
+from .queries.equilibrium import equilibrium as equilibrium
+from .queries.mediation import mediation as mediation
+from .queries.rank import rank as rank
 from .queries.results import Counterfactual as Counterfactual
-from .queries.sampling import equilibrium as equilibrium, sample as sample
+from .queries.sample import sample as sample
 from .queries.simulation import (
     events as events,
     simulate as simulate,
     sweep as sweep,
     twins as twins,
 )
-from .queries.validation import validate as validate
+from .queries.validate import validate as validate
 from .runtime.errors import (
     NoEquilibriumError as NoEquilibriumError,
     SymscmError as SymscmError,
     SymscmWarning as SymscmWarning,
 )
+from .runtime.explanations.prior import Prior as Prior
 from .runtime.interventions import (
     Initial as Initial,
     Reservoir as Reservoir,

@@ -32,7 +32,7 @@ def runtime_sources(generated: Iterable[str]) -> dict[str, str]:
         for dots, module, names in _RELATIVE_IMPORT.findall(sources[path]):
             pending += _files(path.parents[len(dots) - 1], module.split("."), names)
         if path.parent in _FOUND_AT_RUN_TIME:
-            pending += path.parent.glob("*.py")
+            pending += [*path.parent.glob("*.py"), *path.parent.glob("*/__init__.py")]
     return {f"{FOLDER}/{p.relative_to(_HOME).as_posix()}": sources[p] for p in sorted(sources)}
 
 

@@ -12,8 +12,8 @@ import pandas as pd
 
 from symscm.io.tables import read_table
 from symscm.network import Network
-from symscm.queries.draws import alike_rows
 from symscm.runtime.errors import SymscmError, unknown_name
+from symscm.runtime.questions.draws import alike_rows
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from symscm.queries import METHODS
+from symscm.runtime.methods import method_names
 
 
 def _interventions(command: argparse.ArgumentParser) -> None:
@@ -52,7 +52,7 @@ def _seed(command: argparse.ArgumentParser) -> None:
 
 
 def _method(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--method", choices=METHODS, default="auto")
+    command.add_argument("--method", choices=method_names(), default="auto")
 
 
 def _cluster(command: argparse.ArgumentParser) -> None:
@@ -140,7 +140,12 @@ def parser() -> argparse.ArgumentParser:
         "counterfactual", "what would these cells have been?", *asking, _method, _cluster, _table
     )
     option("--time", type=float, help="when the cells were observed, if not at equilibrium")
-    option("--start", type=float, default=0, metavar="TIME", help="when the intervention begins")
+    option(
+        "--start",
+        type=float,
+        metavar="TIME",
+        help="when the intervention begins; 0 is from the initial state",
+    )
     option("--path", metavar="FILE", help="every event of one cell, as simulate --events writes it")
     option(
         "--fit-to", metavar="FILE", help="fit the rates to these cells, and carry their uncertainty"

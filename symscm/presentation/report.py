@@ -24,16 +24,16 @@ from symscm.derivation.printing import latex_rows
 from symscm.network import Network
 from symscm.presentation.display import table_html
 from symscm.presentation.plots import plot_graph, plot_trajectories
-from symscm.queries import effects
-from symscm.queries.cases import as_table
-from symscm.queries.costs import BUDGET, cost_of_run
-from symscm.queries.counterfactuals import counterfactual
+from symscm.queries.counterfactual import counterfactual
 from symscm.queries.derive import derive, regulation
+from symscm.queries.rank import rank as ranked
 from symscm.queries.simulation import simulate
-from symscm.queries.validation import validate
+from symscm.queries.tables import as_table
+from symscm.queries.validate import validate
 from symscm.queries.worlds import World, world_of
 from symscm.runtime.errors import SymscmError, SymscmWarning
 from symscm.runtime.interventions import Do
+from symscm.runtime.methods.paths.costs import seconds_for_run
 from symscm.runtime.progress import waiting
 from symscm.storage import write_whole
 from symscm.templating import render
@@ -76,7 +76,7 @@ def report(
     target = Path(path or f"{identifier(network.name)}.html").expanduser()
     if target.is_file() and _SIGNATURE not in target.read_bytes()[:1000]:
         raise SymscmError(f"{target} exists, and is no symscm report. Choose another name.")
-    observed = as_table(world, observed)
+    observed = as_table(network, observed)
     if len(observed) and do is None and rank is None:
         raise SymscmError(
             "An observation needs a question. Give an intervention, or a species to rank by."
@@ -87,16 +87,16 @@ def report(
             _counterfactual(part, counterfactual(network, observed, do, seed=seed, **options))
     if rank is not None:
         with _part(parts, f"Ways to lower {rank}", asked_for=True) as part:
-            ranking = effects.rank(network, rank, None, observed, spare=spare, seed=seed, **options)
+            ranking = ranked(network, rank, None, observed, spare=spare, seed=seed, **options)
             part.tables[""] = _html(ranking)
     # Those came first so that a bad question is refused at once, but they are shown in the middle.
     opening: list[Part] = []
     with _part(opening, "Reactions") as part:
         _reactions(part, network)
     with _part(opening, "Causal graph") as part:
-        _graph(part, world)
+        _graph(part, network, world)
     with _part(opening, "Trajectories") as part:
-        _trajectories(part, world, until, seed)
+        _trajectories(part, network, world, until, seed)
     with _part(parts, "Validation") as part:
         _validation(part, network, do, seed)
     with _part(parts, "Derivation") as part:
@@ -155,8 +155,8 @@ def _reactions(part: Part, network: Network) -> None:
     )
 
 
-def _graph(part: Part, world: World) -> None:
-    graph = causal_graph(world.network, regulation(world))
+def _graph(part: Part, network: Network, world: World) -> None:
+    graph = causal_graph(network, regulation(network, world))
     if len(graph) > MOST_DRAWN_NODES:
         raise SymscmError(
             f"A graph of {len(graph)} nodes is too large to draw. "
@@ -169,7 +169,9 @@ def _graph(part: Part, world: World) -> None:
     )
 
 
-def _trajectories(part: Part, world: World, until: float | None, seed: Any) -> None:
+def _trajectories(
+    part: Part, network: Network, world: World, until: float | None, seed: Any
+) -> None:
     settles = world.settles
     if until is None and not settles:
         until = _natural_span(world)
@@ -177,17 +179,17 @@ def _trajectories(part: Part, world: World, until: float | None, seed: Any) -> N
             "There is no equilibrium to run to, so the span is a guess; --until sets it."
         )
     times = np.linspace(0, until or world.burn_in or 1, 301)
-    slow = settles and 100 * cost_of_run([world]) > BUDGET
+    slow = settles and 100 * seconds_for_run([world]) > 4
     try:
         if slow:
             raise SymscmError("Exact runs would take too long at these molecule counts.")
-        paths = simulate(world.network, times, 100 if settles else 8, seed, max_events=1e8)
+        paths = simulate(network, times, 100 if settles else 8, seed, max_events=1e8)
         part.notes.append("One exact run, with the central 90% of many shaded.")
     except SymscmError as refusal:
-        paths = simulate(world.network, times, method="ode")
+        paths = simulate(network, times, method="ode")
         part.notes.append(f"This is the deterministic path. {refusal}")
     part.notes += ["Dashed lines are the derived equilibrium.", *world.notes] if settles else []
-    shown = paths[[symbol.name for symbol in world.network.changing]]
+    shown = paths[[symbol.name for symbol in network.changing]]
     part.figure = _picture(plot_trajectories(shown, equilibrium=world.amounts if settles else None))
 
 

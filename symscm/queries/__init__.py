@@ -1,9 +1,1 @@
-"""Questions about a network, answered by its generated code."""
-
-METHODS = (
-    "auto",
-    "lna",
-    "paths",
-    "quantile",
-    "gaussian",
-)  # here, so that --help imports nothing heavy
+"""A thin module for each public verb: labels, tables and plots around the generated code."""

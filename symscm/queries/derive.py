@@ -19,42 +19,44 @@ from symscm.runtime.progress import waiting
 def derive(network: Network) -> Derivation:
     """Each pool's equilibrium law, with every step. A network with no equilibrium is refused."""
     with waiting("Deriving"):
-        return _derivation(world_of(network))
+        return _derivation(network)
 
 
 @functools.lru_cache(maxsize=16)
-def _derivation(world: World) -> Derivation:
+def _derivation(network: Network) -> Derivation:
     try:
-        return derive_laws(world.network, _summarise(world))
+        return derive_laws(network, _summarise(network, world_of(network)))
     except NegativeAmountError:
         # The exact families stop a reaction that is short of reactants, as the process does.
-        derivation = derive_laws(world.network, SteadyStateSummary())
+        derivation = derive_laws(network, SteadyStateSummary())
         if all(block.mechanism.exact for block in derivation.blocks):
             return derivation
         raise
 
 
-def _summarise(world: World) -> SteadyStateSummary:
-    network, steady = world.network, world.steady
+def _summarise(network: Network, world: World) -> SteadyStateSummary:
+    steady = world.steady
     jacobian = world.kinetics.flow(steady.amounts).jacobian
     row = {name: at for at, name in enumerate(world.kinetics.species)}
-    column_of = {species: column for column, species in enumerate(steady.independent)}
+    column_of = {species: column for column, species in enumerate(steady.reduced.independent)}
     relaxation_rates: dict[str, float] = {}
     for pool in network.pools:
         rows = [row[species.name] for species in pool.species]
         own = [at for at in rows if at in column_of]
-        link = steady.link[np.ix_(rows, [column_of[at] for at in own])]
+        link = steady.reduced.link[np.ix_(rows, [column_of[at] for at in own])]
         pace = -growth_rates(jacobian[np.ix_(own, rows)] @ link).max(initial=-np.inf)
         relaxation_rates |= {species.name: float(pace) if own else 0.0 for species in pool.species}
-    return SteadyStateSummary(world.amounts, relaxation_rates, regulation(world), world.notes)
+    return SteadyStateSummary(
+        world.amounts, relaxation_rates, regulation(network, world), world.notes
+    )
 
 
-def regulation(world: World) -> dict[tuple[str, str], int]:
+def regulation(network: Network, world: World) -> dict[tuple[str, str], int]:
     """Whether a little more of each parent speeds or slows the making of its child.
 
     It is judged at equilibrium, or without one at a state where every species is present.
     """
-    network, equations = world.network, world.equations
+    equations = world.equations
     reactions = {reaction.name: reaction for reaction in equations.reactions}
     pool_of = {species: pool for pool in network.pools for species in pool.species}
     state = dict(world.setting.values)
@@ -80,7 +82,7 @@ def derivation_for(network: Network, do: Do | None = None) -> Derivation:
     The laws are symbolic, so they hold under ``do`` even where the network alone has no equilibrium.
     """
     try:
-        return _derivation(world_of(network))
+        return _derivation(network)
     except SymscmError:
         return _without_steady_state(network)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +13,13 @@ import pandas as pd
 import xarray as xr
 
 from symscm.presentation.display import Displayed, described
-from symscm.queries.draws import compact
 from symscm.runtime.arrays import stack
 from symscm.runtime.errors import SymscmError, listing, unknown_name
+from symscm.runtime.explanations.weighing import Explanation
+from symscm.runtime.questions.draws import compact
+from symscm.runtime.verdicts import Outcome
 
+WEIGHT_OF_A_DISPUTE = 0.1  # of all rates together, below which a cell disputes none
 STATISTICS = ["factual", "mean", "sd", "low", "high", "effect", "effect_low", "effect_high"]
 
 
@@ -34,15 +37,24 @@ def _statistics(samples: np.ndarray, factual: np.ndarray, level: float) -> np.nd
     return stack([*own, effect.mean(-1), *interval(effect, level)])
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """How some cells were answered."""
+def _disputed(explanations: list[Explanation]) -> dict[str, float]:
+    """A snapshot cannot tell more activation from less deactivation; near ties go to the earlier reaction."""
+    rates = [each for each in explanations if each.mechanism]
+    if sum(each.weight for each in rates) < WEIGHT_OF_A_DISPUTE:
+        return {}
+    tied = [each for each in rates if 2 * each.weight >= max(other.weight for other in rates)]
+    best = min(tied, key=lambda each: each.position)
+    return {best.mechanism: best.factor}
 
-    cells: np.ndarray
-    method: str
-    reason: str
-    support: Any
-    at_odds: dict[int, dict[str, float]] = field(default_factory=dict)  # by position in ``cells``
+
+def _in_words(explanation: Explanation) -> str:
+    mechanism = (
+        f" in {explanation.mechanism}"
+        if explanation.mechanism not in ("", explanation.label)
+        else ""
+    )
+    factor = f" x{explanation.factor:.2g}" if explanation.factor != 1 else ""
+    return f"{explanation.label}{factor}{mechanism} ({explanation.weight:.0%})"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -53,38 +65,60 @@ class Counterfactual(Displayed):
     factual: xr.Dataset  # the observation, with what was not observed filled in
     do: dict[str, Any]
     effective_size: np.ndarray  # how many independent draws or runs support each case
-    verdicts: tuple[Verdict, ...]  # a later one overrides
+    outcome: Outcome  # how each part was answered for each case
     inactive: frozenset[str]  # the species that follow from totals
-
-    @cached_property
-    def _verdict_of(self) -> list[Verdict]:
-        latest = np.empty(len(self.effective_size), dtype=int)
-        for at, verdict in enumerate(self.verdicts):
-            latest[verdict.cells] = at
-        return [self.verdicts[at] for at in latest]
-
-    @cached_property
-    def methods(self) -> tuple[str, ...]:
-        return tuple(verdict.method for verdict in self._verdict_of)
-
-    @cached_property
-    def reasons(self) -> tuple[str, ...]:
-        return tuple(verdict.reason for verdict in self._verdict_of)
-
-    @cached_property
-    def at_odds(self) -> tuple[dict[str, float], ...]:
-        """For each case, the mechanisms whose rate the data dispute, and by what factor."""
-        found = {v.cells[at]: own for v in self.verdicts for at, own in v.at_odds.items()}
-        return tuple(found.get(case, {}) for case in range(len(self.effective_size)))
 
     @property
     def method(self) -> str:
-        """The method that answered; where cells needed different ones, all of them, joined by "+"."""
-        return "+".join(name for name, _ in Counter(self.methods).most_common())
+        """The method that answered; where cases or parts needed several, all, joined by "+"."""
+        return self.outcome.method
 
     @property
     def reason(self) -> str:
-        return "; ".join(dict.fromkeys(self.reasons))
+        return self.outcome.reason
+
+    @property
+    def error_bound(self) -> float | None:
+        """On any probability, where the master equation answered."""
+        return self.outcome.error_bound
+
+    @cached_property
+    def methods(self) -> tuple[str, ...]:
+        return tuple("+".join(dict.fromkeys(v.method for v in own)) for own in self.outcome.by_cell)
+
+    @cached_property
+    def reasons(self) -> tuple[str, ...]:
+        return tuple(
+            "; ".join(dict.fromkeys(v.reason for v in own)) for own in self.outcome.by_cell
+        )
+
+    @cached_property
+    def explanations(self) -> pd.DataFrame:
+        """For each surprising case, its leading explanations, with their weights and factors."""
+        cases = self.samples[next(iter(self.samples.dims))].to_numpy()
+        rows = {
+            (cases[cell], each.label): (each.weight, each.factor)
+            for cell, own in self._explained.items()
+            for each in own
+        }
+        index = pd.MultiIndex.from_tuples(rows, names=["case", "explanation"])
+        table = pd.DataFrame(list(rows.values()), index, ["weight", "factor"])
+        return table.droplevel("case") if len(cases) == 1 else table
+
+    @cached_property
+    def _explained(self) -> dict[int, list[Explanation]]:
+        found: dict[int, list[Explanation]] = {}
+        for verdict in self.outcome.verdicts:
+            if verdict.explanations:
+                own = found.setdefault(int(verdict.cells[0]), [])
+                own += [each for each in verdict.explanations if each not in own]
+        return dict(sorted(found.items()))
+
+    @cached_property
+    def at_odds(self) -> tuple[dict[str, float], ...]:
+        """For each case, the mechanism whose rate would best explain it, with the factor."""
+        cases = range(len(self.effective_size))
+        return tuple(_disputed(self._explained.get(case, [])) for case in cases)
 
     @cached_property
     def effect(self) -> xr.Dataset:
@@ -130,13 +164,15 @@ class Counterfactual(Displayed):
     def notes(self) -> list[str]:
         """How the answer was found, in words."""
         notes = [f"do({described(self.do)}) by {self.method}, because {self.reason}."]
-        blamed = Counter(name for suspects in self.at_odds for name in suspects)
-        if blamed and len(self.at_odds) == 1:
-            factors = (f"{name} (rate x{factor:.2g})" for name, factor in self.at_odds[0].items())
-            notes.append(f"At odds with the observation: {listing(factors)}.")
-        elif blamed:
-            counts = (f"{name} ({count})" for name, count in blamed.most_common())
-            notes.append(f"At odds with some cells: {listing(counts)}.")
+        if self._explained and len(self.effective_size) == 1:
+            texts = (_in_words(each) for each in self._explained[0])
+            notes.append(f"The cell is surprising. The answer averages over: {listing(texts, 6)}.")
+        elif self._explained:
+            leading = Counter(own[0].label for own in self._explained.values())
+            counts = listing((f"{label} ({count})" for label, count in leading.most_common()), 6)
+            notes.append(
+                f"{len(self._explained)} cells are surprising, and best explained by: {counts}."
+            )
         if (self.effective_size < list(self.samples.sizes.values())[1]).any():
             notes.append(
                 f"The smallest effective sample size is {np.nanmin(self.effective_size):.0f}."
@@ -144,5 +180,9 @@ class Counterfactual(Displayed):
         return notes
 
     def parts(self) -> Sequence[str | pd.DataFrame]:
-        heading = [f"The average over {len(self.methods)} cells:"] if len(self.methods) > 1 else []
+        heading = (
+            [f"The average over {len(self.effective_size)} cells:"]
+            if len(self.effective_size) > 1
+            else []
+        )
         return [*self.notes, *heading, self.average()]

@@ -18,10 +18,10 @@ from symscm.inference.fitting.conditions import Condition
 from symscm.inference.fitting.likelihood import Likelihood, Optimum
 from symscm.network import Network
 from symscm.presentation.display import Displayed
-from symscm.queries.cases import as_table
-from symscm.queries.counterfactuals import counterfactual
+from symscm.queries.counterfactual import counterfactual
 from symscm.queries.modules import check_network
 from symscm.queries.results import Counterfactual, interval
+from symscm.queries.tables import as_table
 from symscm.queries.worlds import world_of
 from symscm.runtime.errors import (
     SymscmError,
@@ -33,6 +33,8 @@ from symscm.runtime.errors import (
 )
 from symscm.runtime.interventions import Do, by_names, merged
 from symscm.runtime.interventions.forms import Form
+from symscm.runtime.methods.lna.accuracy import gaussian_fitness
+from symscm.runtime.methods.protocol import LARGEST_ERROR
 from symscm.runtime.progress import Progress, waiting
 
 MOST_UNKNOWNS = 300
@@ -116,7 +118,7 @@ class Fit(Displayed):
                     f"The data do not determine {name}, so a new value for it means nothing. "
                     "Use Scale or Target."
                 )
-        observed = as_table(world_of(self.likelihood.network), observed)  # a file is read once
+        observed = as_table(self.likelihood.network, observed)  # a file is read once
         sizes = [len(part) for part in np.array_split(range(draws), min(RATE_SETS, draws))]
         ask = functools.partial(counterfactual, self.likelihood.network, observed, do, **options)
         parts = [
@@ -210,7 +212,7 @@ def fit(
         warn("The fit has not converged. Start from better rates, or free fewer of them.")
     rates = result.rates_at(result.optimum.logs)
     worlds = (world_of(network, rates | do) for do in likelihood.cells.conditions[:20])
-    doubts = {world.not_gaussian for world in worlds} - {""}
+    doubts = {each.reason for each in map(gaussian_fitness, worlds) if each.error > LARGEST_ERROR}
     if doubts:
         warn(f"The Gaussian likelihood is rough, because {listing(sorted(doubts), 2)}.")
     if method == "laplace":

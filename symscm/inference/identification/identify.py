@@ -195,7 +195,7 @@ def _model_effect(world: World, cause: str, outcome: str) -> float:
     shift = np.zeros(len(row))
     shift[held] = 1 / row[held]
     shift[free] = -np.linalg.solve(
-        linear.drift[np.ix_(free, free)], linear.drift[free, held] * shift[held]
+        linear.jacobian[np.ix_(free, free)], linear.jacobian[free, held] * shift[held]
     )
     return float(linear.link[species.index(outcome)] @ shift)
 

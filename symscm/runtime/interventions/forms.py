@@ -74,6 +74,21 @@ def with_value(action: Any, value: Any) -> Any:
     return replace(action, value=value) if isinstance(action, Form) else value
 
 
+def single_valued(actions: Actions) -> Actions:
+    """The actions with plain floats as values, or a refusal. None, which lifts an entry, stays."""
+    single = dict(actions)
+    for name, action in actions.items():
+        if action is not None:
+            value = plain(finite_number(name, value_of(action)))
+            if value.size != 1:
+                raise SymscmError(
+                    f"do gives {name} several values. It must be one finite number here; "
+                    "simulate and sweep take more."
+                )
+            single[name] = with_value(action, value.item())
+    return single
+
+
 def finite_number(name: str, value: Any) -> Array:
     """The value that ``do`` gives to ``name`` in double precision, or a refusal."""
     try:

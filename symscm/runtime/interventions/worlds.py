@@ -15,19 +15,27 @@ from .forms import (
 from .targets import solve_targets
 
 
-def both_worlds(equations: Equations, given: Do | None, do: Do | None) -> tuple[Actions, Actions]:
+def both_worlds(
+    equations: Equations, given: Do | None, do: Do | None, own: Do | None = None
+) -> tuple[Actions, Actions]:
     """The actions of the factual and of the counterfactual world, with no Target left.
 
     ``given`` is resolved first, so that a Target there becomes a value of its rate, and ``do`` acts
-    on the result. Lifting a Target puts its rate back.
+    on the result. Lifting a Target puts its rate back. ``own`` is what sets some cells apart from
+    the others under ``given``, and holds in both worlds.
     """
-    given, changes = by_names(given), by_names(do)
-    factual = solve_targets(equations, given)
-    for name, action in given.items():
-        if isinstance(action, Target) and name in changes and changes[name] is None:
-            del changes[name]
-            changes.setdefault(str(action.via), None)
-    return factual, solve_targets(equations, merged(factual, changes), origin=factual)
+    factual = merged(solve_targets(equations, given), own)
+    return factual, solve_targets(equations, merged(factual, changes(given, do)), origin=factual)
+
+
+def changes(given: Do | None, do: Do | None) -> Actions:
+    """``do`` as it applies once the Targets of ``given`` have become values of their rates."""
+    actions = by_names(do)
+    for name, action in by_names(given).items():
+        if isinstance(action, Target) and name in actions and actions[name] is None:
+            del actions[name]
+            actions.setdefault(str(action.via), None)
+    return actions
 
 
 def merged(earlier: Do | None, later: Do | None) -> Actions:

@@ -1,1 +1,18 @@
-"""The ways to answer a question: a module for each, behind one protocol."""
+"""The ways to answer a question. Each is a module here whose ``METHOD`` follows protocol.py."""
+
+import importlib
+import pkgutil
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .protocol import Method
+
+
+def method_names() -> list[str]:
+    """Every value of ``method=``. It imports nothing, so that --help is instant."""
+    found = {module.name for module in pkgutil.iter_modules(__path__)}
+    return ["auto", *sorted(found - {"auto", "protocol"})]
+
+
+def method_named(name: str) -> "Method":
+    return importlib.import_module(f"{__name__}.{name}").METHOD

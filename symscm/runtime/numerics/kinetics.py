@@ -1,9 +1,10 @@
 """Rates, drift, Jacobian and noise of a set of species, batched, in NumPy or torch."""
 
+import copy
 import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +14,9 @@ from ..arrays import Array, floats, namespace, plain, stack, where
 from ..equations import CLOCK, Equations, Law
 from ..setting import Setting
 from .formulas import Formulas
+from .reduced_system import ReducedSystem, reduce_pools
+
+MOST_KEPT_ENTRIES = 1e6  # over the reduced systems that are remembered: 8 MB
 
 
 class Scatter:
@@ -48,13 +52,16 @@ class Stoichiometry:
 
     def __init__(self, equations: Equations, species: tuple[str, ...]) -> None:
         self.species = species
-        self.bases: dict[tuple, tuple[np.ndarray, np.ndarray]] = {}
+        self.reductions: dict[tuple, ReducedSystem] = {}
         row = {name: at for at, name in enumerate(species)}
         self.reactions = [r for r in equations.reactions if not row.keys().isdisjoint(r.change)]
         column = {reaction.name: at for at, reaction in enumerate(self.reactions)}
         steps = [[(row[s], n) for s, n in r.change.items() if s in row] for r in self.reactions]
         slopes = {k: law for k, law in equations.slopes.items() if k[0] in column and k[1] in row}
-        read = [name for reaction in self.reactions for name in equations.reads(reaction.rate)]
+        self.reads = [equations.reads(reaction.rate) for reaction in self.reactions]
+        read = [name for names in self.reads for name in names]
+        positive = (t for t in equations.totals if min(t.values()) > 0 and t.keys() <= row.keys())
+        self.totals = [np.array([row[name] for name in total]) for total in positive]
         self.fixed = [name for name in dict.fromkeys([CLOCK, *read]) if name not in row]
         place = row | {name: len(row) + at for at, name in enumerate(self.fixed)}
 
@@ -100,6 +107,27 @@ class Kinetics:
         self.free = np.array([name not in setting.held for name in self.species], float)
         self.pushed = [at for at, name in enumerate(self.species) if name in setting.pushed]
         self.factors: Array = 1.0  # multiplies each reaction's rate
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return np.broadcast_shapes(self.start.shape[:-1], self.fixed.shape[:-1])
+
+    def cases(self, rows: Any, gradient: bool = True) -> "Kinetics":
+        """Some cases of the flattened batch; in NumPy, if no ``gradient`` is wanted."""
+        part, batch = copy.copy(self), self.batch_shape
+        tables = []
+        for table in (self.start, self.fixed):
+            table = table if gradient else plain(table)
+            whole = namespace(table).broadcast_to(table, (*batch, table.shape[-1]))
+            tables.append(whole.reshape(math.prod(batch), table.shape[-1])[rows])
+        part.start, part.fixed = tables
+        return part
+
+    def rate_gradients(self, amounts: np.ndarray) -> np.ndarray:
+        """The derivative of each rate by each species at one state, as (reaction, species)."""
+        gradients = np.zeros((len(self.parts.reactions), len(self.species)))
+        gradients[self.parts.slope_of, self.parts.slope_by] = self.slopes(amounts)
+        return gradients
 
     def laws(self, formulas: Formulas, amounts: Array) -> Array:
         xp = namespace(amounts, self.fixed)
@@ -173,19 +201,23 @@ class Kinetics:
         route = identity + self.parts.drift(onward.mT).mT @ identity[self.pushed]
         return rates + (each @ occupancy[..., None])[..., 0], slopes, route
 
-    def basis(self, reactions: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Species that vary independently under some reactions, and how all follow from them.
+    def reduced(self, reactions: np.ndarray, amounts: np.ndarray) -> ReducedSystem:
+        """The coordinates in which some reactions move the state.
 
-        Species that come early in ``order`` are preferred.
+        Args:
+            reactions: Whether each reaction fires, as (reaction,).
+            amounts: A typical state, as (species,). Scarce species become the coordinates, since
+                they would lose their digits as differences of totals.
         """
+        order = np.argsort(amounts, kind="stable")
         order = order[np.argsort(self.parts.pool_of[order], kind="stable")]
         key = (reactions.tobytes(), order.tobytes(), self.free.tobytes(), *self.pushed)
-        known = self.parts.bases  # searches and fits ask for the same few again and again
-        if (found := known.get(key)) is None:
-            if len(known) * len(self.species) ** 2 > 1e6:
+        known = self.parts.reductions  # searches and fits ask for the same few again and again
+        if key not in known:
+            if len(known) * len(self.species) ** 2 > MOST_KEPT_ENTRIES:
                 known.clear()
-            found = known[key] = self._basis(reactions, order)
-        return found
+            known[key] = reduce_pools(self.moves(reactions, order), len(self.species))
+        return known[key]
 
     def moves(
         self, reactions: np.ndarray, order: np.ndarray
@@ -201,57 +233,3 @@ class Kinetics:
             else:
                 rows = change[members]
                 yield members, rows[:, np.unique(rows.indices)].toarray().T
-
-    def _basis(self, reactions: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        independent, columns = [], []
-        for members, moves in self.moves(reactions, order):
-            for pivot, direction in _echelon(moves):
-                independent.append(members[pivot])
-                columns.append((members, direction))
-        link = np.zeros((len(self.species), len(columns)))
-        for at, (members, direction) in enumerate(columns):
-            link[members, at] = direction
-        return np.array(independent, dtype=int), link
-
-
-def _echelon(matrix: np.ndarray) -> list[tuple[int, np.ndarray]]:
-    """The pivot columns and rows of the reduced row echelon form."""
-    pivots: list[int] = []
-    for column in range(matrix.shape[1]):
-        rank = len(pivots)
-        sizes = abs(matrix[rank:, column])
-        if sizes.size and sizes.max() > 1e-10:
-            best = rank + sizes.argmax()
-            row = matrix[best] / matrix[best, column]
-            matrix[best] = matrix[rank]
-            matrix -= np.outer(matrix[:, column], row)
-            matrix[rank] = row
-            pivots.append(column)
-    return list(zip(pivots, matrix, strict=False))
-
-
-def lyapunov(drift: Array, diffusion: Array, other: Array = None) -> Array:
-    """The C with drift C + C other' + diffusion = 0, where ``other`` defaults to ``drift``.
-
-    Smith's doubling needs only products and inverses, so it is batched and differentiable.
-    """
-    sides = [drift] if other is None else [drift, other]
-    if 0 in diffusion.shape:
-        return diffusion
-    xp = namespace(drift)
-    # The geometric mean of the fastest and slowest rate converges soonest.
-    fast = abs(plain(drift)).max((-2, -1))
-    slow = 1 / abs(np.linalg.inv(plain(drift))).max((-2, -1))
-    shift = floats(np.sqrt(fast * slow), drift)[..., None, None]
-    identities = [floats(np.eye(side.shape[-1]), drift) for side in sides]
-    inverses = [
-        xp.linalg.inv(shift * one - side) for side, one in zip(sides, identities, strict=True)
-    ]
-    maps = [2 * shift * inverse - one for inverse, one in zip(inverses, identities, strict=True)]
-    covariance = 2 * shift * inverses[0] @ diffusion @ inverses[-1].mT
-    for _ in range(64):
-        covariance = covariance + maps[0] @ covariance @ maps[-1].mT
-        maps = [power @ power for power in maps]
-        if max(abs(plain(power)).max() for power in maps) < 1e-12:
-            break
-    return covariance

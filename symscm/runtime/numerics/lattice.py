@@ -1,7 +1,5 @@
 """Turns real-valued draws into states that the network can be in."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from .kinetics import Kinetics

@@ -10,12 +10,12 @@ def newton(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Roots near a batch of states, with the same conserved totals, and which of them converged."""
     typical = np.median(amounts.reshape(-1, amounts.shape[-1]), axis=0)
-    independent, link = kinetics.basis(live, np.argsort(typical, kind="stable"))
+    independent, link = reduced = kinetics.reduced(live, typical)
     failed = np.zeros(amounts.shape[:-1], dtype=bool)
     with np.errstate(all="ignore"):
         for _ in range(most):
             flow = kinetics.flow(amounts)
-            matrix = flow.jacobian[..., independent, :] @ link
+            matrix = reduced.jacobian(flow.jacobian)
             residual = flow.drift[..., independent]
             usable = np.isfinite(residual).all(-1) & np.isfinite(np.linalg.slogdet(matrix)[1])
             failed = failed | ~usable & (residual != 0).any(-1)

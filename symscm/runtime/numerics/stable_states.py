@@ -1,41 +1,68 @@
 """Looks for stable states besides the one that the initial state leads to."""
 
-from __future__ import annotations
+import functools
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
 
-from .kinetics import Kinetics
+from ..equations import Equations
+from .kinetics import Kinetics, stoichiometry
 from .roots import growth_rates, newton
-from .steady_state import Steady
+from .steady_state import SteadyState
 
 MOST_SEARCHED_SPECIES = 200
 STARTS = 32
 
 
-def other_stable_states(kinetics: Kinetics, steady: Steady) -> list[np.ndarray]:
+def can_be_searched(kinetics: Kinetics) -> bool:
+    return len(kinetics.species) <= MOST_SEARCHED_SPECIES
+
+
+@functools.lru_cache(maxsize=64)
+def has_one_state(equations: Equations) -> bool:
+    """Whether the structure alone rules out a second stable state: linear pools, and no loop."""
+    parts = stoichiometry(equations, tuple(equations.changing))
+    pool_of = dict(zip(parts.species, parts.pool_of, strict=True))
+    changed = {r.name: {pool_of[s] for s in r.change if s in pool_of} for r in parts.reactions}
+    edges = []
+    for (reaction, species), slope in equations.slopes.items():
+        for pool in changed.get(reaction, ()):
+            if pool_of[species] != pool:
+                edges.append((pool_of[species], pool))
+            elif any(pool_of.get(name) == pool for name in equations.reads(slope)):
+                return False
+    count = len(set(parts.pool_of))
+    graph = sparse.coo_array(
+        (np.ones(len(edges)), np.reshape(edges, (-1, 2)).astype(int).T), (count, count)
+    )
+    return bool(csgraph.connected_components(graph, connection="strong")[0] == count)
+
+
+def other_stable_states(kinetics: Kinetics, steady: SteadyState) -> list[np.ndarray]:
     """The distinct stable states that widely scattered starts, with the same totals, lead to."""
-    independent, link = kinetics.basis(steady.live, np.argsort(steady.amounts, kind="stable"))
+    independent, link = kinetics.reduced(steady.live, steady.amounts)
     if not len(independent):
         return []
     with np.errstate(all="ignore"):
-        ends = _relaxed(kinetics, _scattered(steady, independent, link), independent, link, steady)
-        ends = ends[~_same(ends, steady.amounts, steady)]
+        ends = relaxed(kinetics, _scattered(steady, independent, link), steady)
+        ends = ends[~same_state(ends, steady.amounts, steady)]
         if not len(ends):
             return []
         roots, converged = newton(kinetics, ends, steady.live, steady.peaks)
     states = [steady.amounts]
     for root in roots[converged]:
-        new = not _same(np.array(states), root, steady).any()
+        new = not same_state(np.array(states), root, steady).any()
         if new and (growth_rates(kinetics.flow(root).jacobian[independent] @ link) < 0).all():
             states.append(root)
     return states[1:]
 
 
-def _same(states: np.ndarray, state: np.ndarray, steady: Steady) -> np.ndarray:
+def same_state(states: np.ndarray, state: np.ndarray, steady: SteadyState) -> np.ndarray:
     return (abs(states - state) <= 1e-3 * state + 1e-6 * steady.peaks).all(-1)
 
 
-def _scattered(steady: Steady, independent: np.ndarray, link: np.ndarray) -> np.ndarray:
+def _scattered(steady: SteadyState, independent: np.ndarray, link: np.ndarray) -> np.ndarray:
     """Move along each free direction in turn, mostly to near one end of its range."""
     random = np.random.default_rng(0)  # fixed, so that a network always gets the same verdict
     states = np.tile(steady.amounts, (STARTS, 1))
@@ -54,16 +81,15 @@ def _scattered(steady: Steady, independent: np.ndarray, link: np.ndarray) -> np.
     return states
 
 
-def _relaxed(
+def relaxed(
     kinetics: Kinetics,
     states: np.ndarray,
-    independent: np.ndarray,
-    link: np.ndarray,
-    steady: Steady,
+    steady: SteadyState,
 ) -> np.ndarray:
     """Implicit Euler steps that grow while they stay positive: a cheap, batched stand-in for the ODE."""
-    pace = abs(kinetics.flow(states).jacobian).max((-2, -1)) + steady.relaxation
-    step = 1 / np.nan_to_num(pace, nan=1)
+    independent, link = kinetics.reduced(steady.live, steady.amounts)
+    fastest = abs(kinetics.flow(states).jacobian).max((-2, -1)) + steady.relaxation_rate
+    step = 1 / np.nan_to_num(fastest, nan=1)
     for _ in range(120):
         flow = kinetics.flow(states)
         drift = flow.jacobian[:, independent] @ link
@@ -73,7 +99,7 @@ def _relaxed(
         moves = np.linalg.solve(matrix, flow.drift[:, independent, None])[..., 0] @ link.T
         taken = usable & (states + moves >= -1e-12 * steady.peaks).all(-1)
         states = np.where(taken[:, None], (states + moves).clip(0), states)
-        step = np.where(taken, np.minimum(2 * step, 1e6 / steady.relaxation), step / 4)
-        if _same(states, steady.amounts, steady).all():
+        step = np.where(taken, np.minimum(2 * step, 1e6 / steady.relaxation_rate), step / 4)
+        if same_state(states, steady.amounts, steady).all():
             break
     return states

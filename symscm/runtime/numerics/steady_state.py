@@ -1,12 +1,15 @@
 """Follows the rate equations to their equilibrium, or names the reason why there is none."""
 
+import math
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..errors import NoEquilibriumError, SymscmError, listing
 from .kinetics import Flow, Kinetics
+from .reduced_system import ReducedSystem
 from .roots import growth_rates, newton
 
 MAX_SETTLING_STEPS = 200_000  # work is bounded by steps, so every machine gives the same answer
@@ -18,22 +21,38 @@ class NegativeAmountError(NoEquilibriumError):
     """The rate equations go below zero, although the molecules cannot."""
 
 
-@dataclass(frozen=True)
-class Steady:
-    """An equilibrium, and the directions in which the amounts can fluctuate around it."""
+class UnstableRestError(NoEquilibriumError):
+    """The rate equations rest on an unstable state, which the molecules leave by chance."""
 
-    amounts: np.ndarray
-    peaks: np.ndarray  # the largest amounts on the way there
-    live: np.ndarray  # the reactions that fired on the way there
-    independent: np.ndarray  # the species whose deviations fix all others
-    link: np.ndarray  # from their deviations to every species'
-    relaxation: float  # the slowest decay rate; 0 if where it ends depends on the path taken
+
+@dataclass(frozen=True)
+class SteadyState:
+    """Where the rate equations rest, and what is known of the way there."""
+
+    amounts: np.ndarray  # (species,), or (case, species) from ``steady_states``
+    peaks: np.ndarray  # the largest amounts on the way
+    live: np.ndarray  # whether each reaction fired on the way
+    reduced: ReducedSystem  # the directions in which the amounts can fluctuate
+    relaxation_rate: float  # the slowest rate at which a deviation dies away
+    depends_on_path: bool  # some deviations never do, as in the final size of an epidemic
     settling_time: float
     firings: float = 0.0  # about how many events it takes to get there
+    waypoints: np.ndarray | None = None  # some states on the way, as (time, species)
 
 
-def settle(kinetics: Kinetics, start: np.ndarray | None = None, tolerance: float = 1e-7) -> Steady:
-    """Integrate over ever longer windows until Newton's method finds a stable root close by."""
+def settle(
+    kinetics: Kinetics, start: np.ndarray | None = None, tolerance: float = 1e-7
+) -> SteadyState:
+    """Integrate over ever longer windows until Newton's method finds a stable root close by.
+
+    Args:
+        kinetics: One case, in NumPy.
+        start: Where to begin, as (species,); by default the initial state.
+        tolerance: The relative error of the path. The root is exact to rounding in any case.
+
+    Raises:
+        NoEquilibriumError: With the reason, if the path does not come to a stable rest.
+    """
     amounts = np.array(kinetics.start if start is None else start, dtype=float)
     if len(amounts) > MAX_SETTLING_SPECIES:
         raise SymscmError(
@@ -48,6 +67,63 @@ def settle(kinetics: Kinetics, start: np.ndarray | None = None, tolerance: float
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         return _Course(kinetics, amounts, flow, tolerance).to_rest()
+
+
+def steady_states(
+    kinetics: Kinetics, near: SteadyState | None = None
+) -> Iterator[tuple[np.ndarray, SteadyState]]:
+    """The steady state of every case of a batch.
+
+    A typical case is integrated, and as many others as possible are reached from it by Newton's
+    method. That is repeated for the rest.
+
+    Args:
+        kinetics: The cases, in NumPy or torch.
+        near: The steady state of a similar case, to try before any integration.
+
+    Yields:
+        Rows of the flattened batch in which the same species are present, and their steady state,
+        with amounts as (row, species). Its rates and times are those of the typical case.
+    """
+    rows = np.arange(math.prod(kinetics.batch_shape))
+    while len(rows):
+        cases = kinetics.cases(rows, gradient=False)
+        typical = None if near else _most_typical(cases)
+        steady = near or settle(cases.cases(typical))
+        if typical is not None and len(rows) == 1:
+            roots, found = steady.amounts[None], np.ones(1, dtype=bool)
+        else:
+            roots, found = _continued(cases, steady)
+        if typical is not None:
+            roots[typical], found[typical] = steady.amounts, True
+        if found.any():
+            yield rows[found], replace(steady, amounts=roots[found])
+        rows, near = rows[~found], None
+
+
+def steady_state_near(kinetics: Kinetics, near: SteadyState) -> SteadyState:
+    """The steady state of one case that lies on the same branch as ``near``, if that goes on."""
+    ((_, steady),) = steady_states(kinetics, near)
+    return replace(steady, amounts=steady.amounts[0])
+
+
+def _most_typical(cases: Kinetics) -> int:
+    table = np.concatenate([cases.start, cases.fixed], -1)
+    distance = abs(table - np.median(table, 0)) / (table.std(0) + 1e-300)
+    return int(distance.sum(-1).argmin())
+
+
+def _continued(cases: Kinetics, steady: SteadyState) -> tuple[np.ndarray, np.ndarray]:
+    """Each case's root from a steady state, and whether it is a stable one of the same kind."""
+    origin = steady.amounts.reshape(-1, len(cases.species))[0]
+    reduced = cases.reduced(steady.live, origin)
+    guesses = reduced.with_totals_of(cases.start, origin)
+    roots, found = newton(cases, guesses, steady.live, steady.peaks)
+    flow = cases.flow(np.where(found[:, None], roots, origin))
+    found &= ((roots > 0) == (origin > 0)).all(-1)
+    found &= (flow.rates[:, ~steady.live] == 0).all(-1)
+    found &= (growth_rates(np.nan_to_num(reduced.jacobian(flow.jacobian))) < 0).all(-1)
+    return roots, found
 
 
 class _Course:
@@ -76,7 +152,7 @@ class _Course:
         # Rounding must not seed a species that is absent, and that would then take over.
         return self.kinetics.flow(state).jacobian * np.outer(self.moved, self.moved)
 
-    def to_rest(self) -> Steady:
+    def to_rest(self) -> SteadyState:
         kinetics, solver, ends = self.kinetics, self.solver, self.ends
         swing, change = np.inf, 0.0
         while solver.status == "running" and self.steps < MAX_SETTLING_STEPS:
@@ -117,7 +193,7 @@ class _Course:
         self.end_times.append(solver.t)
         return window
 
-    def _rest_at(self, root: np.ndarray) -> Steady | None:
+    def _rest_at(self, root: np.ndarray) -> SteadyState | None:
         ends, reach = np.array(self.ends), self.peaks + self.floor
         away = (abs(ends[:-1] - root) > 1e-3 * reach).any(-1)
         arrival = self.end_times[np.flatnonzero(away).max(initial=-1) + 1]
@@ -126,7 +202,8 @@ class _Course:
             return None
         totals = abs(self.kinetics.rates(ends)).sum(-1)
         spans = np.diff(np.minimum(self.end_times, arrival))
-        return replace(steady, firings=float(np.maximum(totals[1:], totals[:-1]) @ spans))
+        firings = float(np.maximum(totals[1:], totals[:-1]) @ spans)
+        return replace(steady, firings=firings, waypoints=ends)
 
 
 def check_rates(kinetics: Kinetics, rates: np.ndarray) -> None:
@@ -144,19 +221,19 @@ def _accept(
     peaks: np.ndarray,
     live: np.ndarray,
     time: float,
-) -> Steady | None:
+) -> SteadyState | None:
     """The root, if the path is at it and it is stable."""
     if (abs(root - amounts) > 1e-3 * root + 1e-5 * peaks).any():
         return None
-    independent, link = kinetics.basis(live, np.argsort(root, kind="stable"))
-    matrix = kinetics.flow(root).jacobian[independent] @ link
+    reduced = kinetics.reduced(live, root)
+    matrix = reduced.jacobian(kinetics.flow(root).jacobian)
     growth = growth_rates(matrix)
     if (growth > 0).any():
         return None
-    alive = root[independent] > 0
+    alive = root[reduced.independent] > 0
     among_living = growth if alive.all() else growth_rates(matrix[np.ix_(alive, alive)])
-    relaxation = 0 if (among_living == 0).any() else -growth[growth < 0].max(initial=-np.inf)
-    return Steady(root, peaks, live.copy(), independent[alive], link[:, alive], relaxation, time)
+    slowest, neutral = -growth[growth < 0].max(initial=-np.inf), bool((among_living == 0).any())
+    return SteadyState(root, peaks, live.copy(), reduced.only(alive), slowest, neutral, time)
 
 
 def _check_signs(kinetics: Kinetics, amounts: np.ndarray, slack: np.ndarray) -> None:
@@ -182,8 +259,8 @@ def _swing(kinetics: Kinetics, window: np.ndarray, earlier: float, floor: np.nda
     return swing
 
 
-def _on_a_border(kinetics: Kinetics) -> Steady:
-    raise NoEquilibriumError(
+def _on_a_border(kinetics: Kinetics) -> SteadyState:
+    raise UnstableRestError(
         f"{listing(kinetics.species, 5)} come to rest on an unstable state, such as the border "
         "between several stable states, and chance decides what follows. Start them off the "
         f"border with Initial. {TRY_A_TIME}"

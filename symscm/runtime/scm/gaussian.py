@@ -1,17 +1,14 @@
 """Any other pool, and pools in a loop: the linear noise approximation at the rate equations' root."""
 
 import copy
-from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import Array, distinct, floats, namespace, plain, stack
-from ..errors import NoEquilibriumError, listing
-from ..numerics.kinetics import Kinetics, lyapunov
-from ..numerics.roots import growth_rates, newton
-from ..numerics.steady_state import Steady, settle
+from ..arrays import Array, distinct, plain, stack
+from ..numerics.kinetics import Kinetics
+from ..numerics.linear_noise import linear_noise
 from .first_order import tensor
 from .sites import Normal, Scene
 
@@ -47,9 +44,9 @@ class Gaussian:
 
     def unfold(self, scene: Scene) -> dict[str, Tensor]:
         cases = Cases(scene)
-        groups = list(_roots(cases))
-        moments = [_moments(cases.at(rows, True), roots, steady) for rows, roots, steady in groups]
-        order = np.argsort(np.concatenate([rows for rows, _, _ in groups]))
+        groups = list(linear_noise(cases.at(slice(None), True)))
+        moments = [(linear.root, linear.species_covariance) for _, linear in groups]
+        order = np.argsort(np.concatenate([rows for rows, _ in groups]))
         mean, covariance = (
             torch.cat([tensor(part) for part in parts])[order]
             for parts in zip(*moments, strict=True)
@@ -71,50 +68,3 @@ class Gaussian:
             expected = expected + cases.spread(gain) * surprise[..., None]
             covariance = covariance - gain[:, :, None] * covariance[:, None, at]
         return amounts
-
-
-def _roots(cases: Cases) -> Iterator[tuple[np.ndarray, np.ndarray, Steady]]:
-    """Integrate a typical case, and reach as many others as possible from it by Newton's method."""
-    rows = np.arange(cases.count)
-    while len(rows):
-        table = plain(cases.table)[rows]
-        distance = abs(table - np.median(table, 0)) / (table.std(0) + 1e-300)
-        leader = distance.sum(-1).argmin()
-        steady = settle(cases.at(rows[leader]), tolerance=1e-6)
-        if steady.relaxation == 0:
-            raise NoEquilibriumError(
-                f"Where {listing(cases.kinetics.species, 5)} come to rest depends on the path "
-                "taken, so they have no equilibrium law. Use method='paths'."
-            )
-        roots, found = np.tile(steady.amounts, (len(rows), 1)), np.ones(len(rows), dtype=bool)
-        if len(rows) > 1:
-            kinetics = cases.at(rows)
-            totals = kinetics.start - kinetics.start[leader]
-            roots, found = newton(kinetics, roots + totals, steady.live, steady.peaks)
-            flow = kinetics.flow(np.where(found[:, None], roots, steady.amounts))
-            found &= ((roots > 0) == (steady.amounts > 0)).all(-1)
-            found &= (flow.rates[:, ~steady.live] == 0).all(-1)
-            independent, link = kinetics.basis(steady.live, np.argsort(steady.amounts))
-            growth = growth_rates(flow.jacobian[:, independent] @ link)
-            found &= (growth < 0).all(-1)
-            roots[leader], found[leader] = steady.amounts, True
-        yield rows[found], roots[found], steady
-        rows = rows[~found]
-
-
-def _moments(kinetics: Kinetics, roots: np.ndarray, steady: Steady) -> tuple[Array, Array]:
-    mean, link = floats(roots, kinetics.fixed), floats(steady.link, kinetics.fixed)
-    independent = steady.independent
-    if namespace(mean) is torch:
-        # A Newton step of length zero carries the root's gradient (the implicit function theorem).
-        moved = kinetics.start - kinetics.start.detach()
-        order = np.argsort(steady.amounts, kind="stable")
-        all_independent, all_link = kinetics.basis(steady.live, order)
-        mean = mean + moved - moved[..., all_independent] @ tensor(all_link).mT
-        flow = kinetics.flow(mean)
-        slopes = (flow.jacobian[:, independent] @ link).detach()
-        step = torch.linalg.solve(slopes, flow.drift[:, independent])
-        mean = mean - (step - step.detach()) @ link.mT
-    flow = kinetics.flow(mean)
-    diffusion = kinetics.diffusion(flow)[:, independent][:, :, independent]
-    return mean, link @ lyapunov(flow.jacobian[:, independent] @ link, diffusion) @ link.mT

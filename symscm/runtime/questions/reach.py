@@ -1,11 +1,17 @@
 """What an intervention can and cannot reach."""
 
-from __future__ import annotations
-
 import functools
 from collections import defaultdict
 
-from symscm.queries.worlds import World
+from ..equations import Equations, Reaction
+from .worlds import World
+
+
+def sources_of(equations: Equations, reaction: Reaction) -> list[str]:
+    """The names that decide when a reaction fires, and what it does."""
+    steps = (step for step in reaction.change.values() if callable(step))
+    read = (name for law in (reaction.rate, *steps) for name in equations.reads(law))
+    return [*read, *reaction.needs]
 
 
 def reached(factual: World, other: World, later: bool = False) -> set[str]:
@@ -16,19 +22,21 @@ def reached(factual: World, other: World, later: bool = False) -> set[str]:
     equations, first, second = factual.equations, factual.setting, other.setting
     found = {name for name in equations.values if first.values[name] != second.values[name]}
     found |= (first.held ^ second.held) | (first.pushed ^ second.pushed)
-    found |= {name for name, action in other.do.items() if later and factual.do.get(name) != action}
+    if later:
+        found |= {name for name, x in other.actions.items() if factual.actions.get(name) != x}
     pinned = (first.held & second.held) - found
     onward: dict[str, set[str]] = defaultdict(set)
     for reaction in equations.reactions:
-        for name in (*equations.reads(reaction.rate), *reaction.needs):
+        for name in sources_of(equations, reaction):
             onward[name].update(reaction.change)
     for event in equations.events:
         for law in (event.trigger, *event.assignments.values()):
             for name in equations.reads(law):
                 onward[name].update(event.assignments)
     for pool in equations.pools:  # a held state passes molecules on
-        for name in pool if not (first.pushed | second.pushed).isdisjoint(pool) else ():
-            onward[name].update(pool)
+        if not (first.pushed | second.pushed).isdisjoint(pool):
+            for name in pool:
+                onward[name].update(pool)
     pending = list(found)
     while pending:
         new = onward[pending.pop()] - found - (pinned - first.pushed)

@@ -14,20 +14,20 @@ from scipy import stats
 from symscm.derivation import Block, SteadyStateSummary
 from symscm.network import Network
 from symscm.presentation.display import Displayed, described
-from symscm.queries.costs import BUDGET, cost_of_run
-from symscm.queries.counterfactuals import counterfactual
+from symscm.queries.counterfactual import counterfactual
 from symscm.queries.derive import derive
-from symscm.queries.paths import Schedule, twin_snapshots
-from symscm.queries.reach import reached
 from symscm.queries.results import Counterfactual
-from symscm.queries.sampling import sample
+from symscm.queries.sample import sample
 from symscm.queries.scoring import coverage, crps
 from symscm.queries.simulation import simulate
 from symscm.queries.worlds import World, world_of
 from symscm.runtime.errors import SymscmError, check_count, random_generator
 from symscm.runtime.interventions import Do, Scale
+from symscm.runtime.methods.paths.costs import seconds_for_run
+from symscm.runtime.questions.reach import reached
 
 USUAL_RUNS, FEWEST_RUNS = 2000, 50
+USUAL_SECONDS = 8.0  # nominal, for the coupled runs
 SCORED_CELLS, SCORED_AMOUNTS = 400, 8000  # at most; the second is over all species
 # A difference counts once it is both clear of chance and this large.
 TOLERANCES = {"mean": 0.2, "spread": 0.1, "correlations": 0.1}  # the first two in sd
@@ -68,7 +68,7 @@ def validate(
     """
     factual, random = world_of(network).counted, random_generator(seed)
     derivation = derive(network)
-    other = _default_intervention(factual) if do is None else world_of(network, do).counted
+    other = _default_intervention(network, factual) if do is None else world_of(network, do).counted
     if factual.uncountable:
         raise SymscmError(factual.uncountable)
     runs = _affordable_runs(factual, other) if runs is None else runs
@@ -81,18 +81,21 @@ def validate(
         if species not in dependent
     }
     names = list(block_of)  # parents first
-    snapshots = twin_snapshots(factual, other, runs, Schedule(), random, independent=True)
-    process, twin = (pd.DataFrame(world)[names] for world in snapshots)
+    twins = counterfactual(network, {}, other.actions, runs, "paths", random, species=names)
+    process, twin = (
+        pd.DataFrame({name: world[name].to_numpy()[0] for name in names})
+        for world in (twins.factual, twins.samples)
+    )
     laws, intervened = (
-        _compare(cells, sample(network, 4 * runs, world.do, "quantile", random)[names])
+        _compare(cells, sample(network, 4 * runs, world.actions, "quantile", random)[names])
         for cells, world in ((process, factual), (twin, other))
     )
     scored = min(SCORED_CELLS, max(SCORED_AMOUNTS // len(names), 20))
-    answers, notes = _answers(other, process[:scored], random)
+    answers, notes = _answers(network, other, process[:scored], random)
     moved = reached(factual, other) - other.setting.held
     differences: dict[str, Any] = {
         "coupled": twin - process,
-        "same seed": _same_seed(factual, other, runs, random),
+        "same seed": _same_seed(network, factual, other, runs, random),
     }
     if "quantile" in answers:
         differences["scm"] = answers["quantile"].effect
@@ -106,7 +109,7 @@ def validate(
         for name, law in laws.iterrows()
     }
     return Validation(
-        other.do,
+        other.actions,
         laws,
         intervened,
         pd.DataFrame(effects),
@@ -117,18 +120,18 @@ def validate(
 
 
 def _affordable_runs(factual: World, other: World) -> int:
-    affordable = 2 * BUDGET / cost_of_run([factual, other])
+    affordable = USUAL_SECONDS / seconds_for_run([factual, other]) / 2
     if affordable < FEWEST_RUNS:
         events = factual.events_until(factual.burn_in)
         raise SymscmError(
-            f"One run of {factual.network.name} takes about {events:.0e} events to settle. "
+            f"One run takes about {events:.0e} events to settle. "
             "Lower molecules_per_unit, or give runs= and wait."
         )
     return int(min(USUAL_RUNS, affordable))
 
 
 def _answers(
-    other: World, cells: pd.DataFrame, random: np.random.Generator
+    network: Network, other: World, cells: pd.DataFrame, random: np.random.Generator
 ) -> tuple[dict[str, Counterfactual], list[str]]:
     """Each method's counterfactuals, and notes on those that refuse."""
     answers: dict[str, Counterfactual] = {}
@@ -138,9 +141,7 @@ def _answers(
             if "auto" in answers and answers["auto"].method == method:
                 answers[method] = answers["auto"]
             else:
-                answers[method] = counterfactual(
-                    other.network, cells, other.do, 200, method, random
-                )
+                answers[method] = counterfactual(network, cells, other.actions, 200, method, random)
         except SymscmError as refusal:
             notes.append(f"The method {method} refuses: {refusal}")
     if "auto" in answers:
@@ -157,17 +158,19 @@ def _scores(answers: dict[str, Counterfactual], truth: pd.DataFrame) -> pd.DataF
     return table.set_index(["species", "method"])
 
 
-def _same_seed(factual: World, other: World, runs: int, random: np.random.Generator) -> Any:
+def _same_seed(
+    network: Network, factual: World, other: World, runs: int, random: np.random.Generator
+) -> Any:
     """The difference between two runs with one seed, which the paper takes for the effect."""
     seed, time = random.integers(2**62), max(factual.burn_in, other.burn_in)
     runs = max(runs // 4, 2)  # they are only for show
-    before, after = (simulate(w.network, time, runs, seed, w.do) for w in (factual, other))
+    before, after = (simulate(network, time, runs, seed, w.actions) for w in (factual, other))
     return {name: after.variables[name] - values for name, values in before.variables.items()}
 
 
-def _default_intervention(world: World) -> World:
-    for rate in world.network.rates:
-        other = world_of(world.network, {rate.name: Scale(1 / 3)}).counted
+def _default_intervention(network: Network, world: World) -> World:
+    for rate in network.rates:
+        other = world_of(network, {rate.name: Scale(1 / 3)}).counted
         usable = other.settles and not other.uncountable
         if usable and not np.allclose(other.steady.amounts, world.steady.amounts):
             return other

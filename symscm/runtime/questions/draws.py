@@ -1,20 +1,16 @@
 """Draws by name. What is the same in every cell or in every draw is stored once."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from symscm.queries.reach import moved_names
-from symscm.queries.worlds import World
-from symscm.runtime.arrays import span
-from symscm.runtime.memory import allocate
-from symscm.runtime.numerics.equilibrium import named_amounts
-from symscm.runtime.observations import Observations
-
-Draws = dict[str, np.ndarray]  # each broadcasts to (cell, draw)
+from ..arrays import span
+from ..memory import allocate
+from ..observations import Observations
+from .question import Draws, Question
+from .reach import moved_names
+from .worlds import World
 
 
 def compact(values: np.ndarray) -> np.ndarray:
@@ -22,10 +18,9 @@ def compact(values: np.ndarray) -> np.ndarray:
     return values[tuple(slice(None if stride else 1) for stride in values.strides)]
 
 
-def named_draws(world: World, changing: np.ndarray) -> Draws:
-    """Every species and output, from the changing species as (species, cell, draw)."""
-    named = named_amounts(world.equations, world.setting, np.moveaxis(changing, 0, -1))
-    return {name: np.atleast_2d(values) for name, values in named.items()}
+def by_name(world: World, changing: np.ndarray) -> Draws:
+    """From the changing species as (species, cell, draw)."""
+    return dict(zip(world.equations.changing, changing, strict=True))
 
 
 def alike_rows(table: np.ndarray) -> Iterator[np.ndarray]:
@@ -80,17 +75,39 @@ def round_observed(
     return changing
 
 
-def make_consistent(
-    pair: Sequence[Draws], factual: World, other: World, seen: Observations, timed: bool = False
-) -> None:
-    """What was seen exactly is the factual amount, and what `do` cannot reach keeps that amount."""
-    first, second = pair
-    moved = moved_names(factual, other, timed)
-    for name in factual.equations.readable:
+def keep_what_is_known(question: Question, drawn: Sequence[Draws]) -> None:
+    """What was seen exactly is the factual amount, and what `do` cannot reach keeps that amount.
+
+    Inputs and outputs that a method left out are filled in too. All is changed in place.
+    """
+    factual, seen, equations = drawn[0], question.seen, question.factual.equations
+    moved = moved_names(question.factual, question.counterfactual, question.timed)
+    _keep_observed(factual, seen, equations.species)
+    for amounts in drawn[1:]:
+        amounts |= {name: factual[name] for name in equations.changing if name not in moved}
+    for amounts, world in zip(drawn, [*question.worlds, question.counterfactual], strict=False):
+        fill_in(amounts, world)
+    _keep_observed(factual, seen, equations.outputs)
+    for amounts in drawn[1:]:
+        amounts |= {name: factual[name] for name in equations.readable if name not in moved}
+
+
+def _keep_observed(amounts: Draws, seen: Observations, names: Iterable[str]) -> None:
+    for name in names:
         if seen.is_whole(name):
-            first[name] = seen.values[name][:, None]
-        elif name in seen.values and not seen.noise[name]:
+            amounts[name] = seen.values[name][:, None]
+        elif seen.noise.get(name) == 0 and name in amounts:
             exact = seen.values[name][:, None]
-            first[name] = np.where(np.isnan(exact), first[name], exact)
-        if name not in moved:
-            second[name] = first[name]
+            amounts[name] = np.where(np.isnan(exact), amounts[name], exact)
+
+
+def fill_in(amounts: Draws, world: World) -> None:
+    """Add the inputs, and each missing output whose species are all there."""
+    equations, values = world.equations, world.setting.values
+    for name in equations.inputs:
+        amounts.setdefault(name, np.atleast_2d(values[name]))
+    absent = set(equations.changing) - amounts.keys()
+    known = values | amounts
+    for name, law in equations.outputs.items():
+        if name not in amounts and absent.isdisjoint(equations.reads(law)):
+            amounts[name] = np.atleast_2d(equations.apply(law, known))

@@ -1,0 +1,233 @@
+"""Takes one question through its stages: parts, stable states, explanations, and then a method."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .errors import SymscmError, listing, warn
+from .explanations.prior import Prior
+from .explanations.suspects import Changes, changed_question
+from .explanations.weighing import Doubt, doubts
+from .memory import allocate
+from .methods import auto, method_named
+from .methods.auto import Choice, NoMethodError
+from .methods.protocol import LARGEST_ERROR, Method, TooCostlyError, Weighs
+from .observations import completed
+from .questions.draws import fill_in, joined, keep_what_is_known
+from .questions.history import by_stable_state, settled_worlds
+from .questions.parts import independent_parts, restricted, upstream_parts
+from .questions.question import Draws, Question
+from .verdicts import Verdict
+
+# Between explanations the answer varies far more than a method errs, so each may err this much.
+ERROR_OF_AN_EXPLANATION = 2 * LARGEST_ERROR
+MOST_UPSTREAM_PARTS = 20  # to try, when the whole of a part would take too long
+
+Piece = tuple[np.ndarray, list[Draws], list[Verdict]]  # some cells, their worlds, and how
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How the user wants questions answered."""
+
+    method: Method | None  # None is `auto`
+    prior: Prior | None  # None takes the model as it stands
+
+    def answer(
+        self, question: Question, wanted: Collection[str] | None
+    ) -> tuple[list[Draws], list[Verdict]]:
+        """Each world's draws of at least what is ``wanted``, which by default is everything."""
+        if self.method and not self.method.by_parts:
+            return self._part(question)
+        parts = independent_parts(question, wanted)
+        if parts == [tuple(question.factual.equations.changing)] and wanted is not None:
+            return self._part(question)
+        worlds: list[Draws] = [{} for _ in range(len(question.worlds) + bool(question.mediators))]
+        verdicts, failures = [], []
+        for part in parts:
+            own = restricted(question, part)
+            try:
+                drawn, how = self._part(own)
+            except NoMethodError as refusal:
+                if not refusal.too_costly or wanted is not None:
+                    raise
+                failures.append(refusal)
+                drawn, how = self._upstream(own)
+            kept = [*part, *own.factual.equations.outputs] if own is not question else None
+            for whole, some in zip(worlds, [*drawn, drawn[-1]], strict=False):
+                whole |= some if kept is None else {k: some[k] for k in kept if k in some}
+            verdicts += how
+        if failures:
+            _leave_open(question, worlds, failures[0], bool(verdicts))
+        for amounts, world in zip(
+            worlds, [*question.worlds, question.counterfactual], strict=False
+        ):
+            fill_in(amounts, world)
+        return worlds, verdicts or [
+            Verdict(np.arange(question.seen.cells), "lna", "nothing changes", question.draws)
+        ]
+
+    def _upstream(self, question: Question) -> tuple[list[Draws], list[Verdict]]:
+        """The answer for the largest part above the costly one. That cannot reach it, so it stands."""
+        for part in upstream_parts(question)[:MOST_UPSTREAM_PARTS]:
+            try:
+                drawn, verdicts = self._part(restricted(question, part))
+            except NoMethodError:
+                continue
+            return [{name: world[name] for name in part} for world in drawn], verdicts
+        return [{} for _ in question.worlds], []
+
+    def _part(self, question: Question) -> tuple[list[Draws], list[Verdict]]:
+        verdicts: list[Verdict] = []
+
+        def pieces() -> Iterator[tuple[np.ndarray, list[Draws]]]:
+            for cells, own in by_stable_state(question):
+                for rows, worlds, how in self._with_explanations(own):
+                    verdicts.extend(replace(each, cells=cells[rows][each.cells]) for each in how)
+                    yield cells[rows], worlds
+
+        return list(joined(pieces(), question.seen.cells, question.draws)), verdicts
+
+    def _with_explanations(self, question: Question) -> Iterator[Piece]:
+        surprising = self._doubts(question)
+        ordinary = np.ones(question.seen.cells, dtype=bool)
+        ordinary[list(surprising)] = False
+        if ordinary.any():
+            yield from self._run(question, np.flatnonzero(ordinary), LARGEST_ERROR)
+        if surprising:
+            cells = np.array(sorted(surprising))
+            yield cells, *self._averaged(question.about(cells), [surprising[c] for c in cells])
+
+    def _doubts(self, question: Question) -> dict[int, Doubt]:
+        if (
+            self.prior is None
+            or question.timed
+            or question.seen.is_empty
+            or len(question.worlds) < 2
+        ):
+            return {}
+        judge = self.method or _judge(question)
+        if not isinstance(judge, Weighs):
+            return {}
+        gaussian = judge is method_named("lna")
+        return doubts(judge, gaussian, question.factual, question.seen, self.prior, question.random)
+
+    def _averaged(
+        self, question: Question, beliefs: list[Doubt]
+    ) -> tuple[list[Draws], list[Verdict]]:
+        """Each cell's draws are dealt out among its picks. Cells that share a pick share its solve."""
+        seats: dict[Changes, dict[int, np.ndarray]] = {}
+        for cell, belief in enumerate(beliefs):
+            dealt = question.random.permutation(
+                np.resize(question.random.permutation(len(belief.picks)), question.draws)
+            )
+            for pick in dict.fromkeys(belief.picks):
+                same = [at for at, other in enumerate(belief.picks) if other == pick]
+                if len(places := np.flatnonzero(np.isin(dealt, same))):
+                    seats.setdefault(pick, {})[cell] = places
+        names, shape = question.factual.equations.readable, (len(beliefs), question.draws)
+        result = allocate((2 + bool(question.mediators), len(names), *shape))
+        verdicts: dict[tuple[int, str], Verdict] = {}
+        for pick, columns in seats.items():
+            cells, draws = np.array(list(columns)), max(map(len, columns.values()))
+            own = replace(changed_question(question, pick), draws=draws)
+            for rows, worlds, (verdict,) in self._run(own, cells, ERROR_OF_AN_EXPLANATION):
+                block = np.array(
+                    [[np.broadcast_to(w[n], (len(rows), draws)) for n in names] for w in worlds]
+                )
+                for at, cell in enumerate(rows.tolist()):
+                    result[:, :, cell, columns[cell]] = block[:, :, at, : len(columns[cell])]
+                    answered = np.broadcast_to(verdict.support, len(rows))[at] > 0
+                    if not answered or (cell, verdict.method) not in verdicts:
+                        verdicts[cell, verdict.method] = Verdict(
+                            np.array([cell]),
+                            verdict.method,
+                            verdict.reason,
+                            question.draws * answered,
+                            None,
+                            beliefs[cell].explanations,
+                        )
+        return [dict(zip(names, world, strict=True)) for world in result], list(verdicts.values())
+
+    def _run(self, question: Question, cells: np.ndarray, largest_error: float) -> Iterator[Piece]:
+        """Methods in turn, each for the cells that none before it could support."""
+        factual = question.factual
+        question = replace(
+            question, seen=completed(factual.equations, factual.setting, question.seen[cells])
+        )
+        if self.method:
+            choices: Iterator[Choice] = iter([Choice(self.method)])
+        else:
+            question = replace(question, patience=auto.LARGEST_COST)
+            choices = auto.choices(question, largest_error)
+        unsupported: Piece | None = None
+        try:
+            for choice in choices:
+                try:
+                    worlds, verdict = _answer(choice, question)
+                except TooCostlyError:
+                    if not choice.automatic:
+                        raise
+                    continue
+                lacking = np.broadcast_to(verdict.support, len(cells)) == 0
+                if not lacking.any():
+                    yield cells, worlds, [verdict]
+                    return
+                if not lacking.all():
+                    yield _some(cells, worlds, verdict, ~lacking)
+                unsupported = _some(cells, worlds, verdict, lacking)
+                cells, question = cells[lacking], question.about(np.flatnonzero(lacking))
+        except NoMethodError:
+            if unsupported is None:
+                raise
+        assert unsupported
+        yield unsupported
+
+
+def _answer(choice: Choice, question: Question) -> tuple[list[Draws], Verdict]:
+    method = choice.method
+    answer = (
+        method.counterfactual(question) if len(question.worlds) > 1 else method.sample(question)
+    )
+    if not choice.automatic and method.one_state:
+        for world in settled_worlds(question):
+            for note in world.notes if world.settles else ():
+                warn(note)
+    keep_what_is_known(question, answer.worlds)
+    support = question.draws if answer.support is None else answer.support
+    cells = np.arange(question.seen.cells)
+    return answer.worlds, Verdict(cells, method.name, choice.reason, support, answer.error_bound)
+
+
+def _some(cells: np.ndarray, worlds: list[Draws], verdict: Verdict, kept: np.ndarray) -> Piece:
+    own = [{k: x[kept] if len(x) == len(kept) else x for k, x in world.items()} for world in worlds]
+    return (
+        cells[kept],
+        own,
+        [replace(verdict, cells=np.arange(kept.sum()), support=verdict.support[kept])],
+    )
+
+
+def _judge(question: Question) -> Method | None:
+    """A method that is accurate for the factual world, and can weigh its cells."""
+    alone = replace(question, worlds=question.worlds[:1], mediators=frozenset())
+    try:
+        for choice in auto.choices(alone, ERROR_OF_AN_EXPLANATION):
+            if isinstance(choice.method, Weighs):
+                return choice.method
+    except SymscmError:
+        pass  # the question itself is refused later, if it must be
+    return None
+
+
+def _leave_open(
+    question: Question, worlds: list[Draws], refusal: NoMethodError, answered: bool
+) -> None:
+    """What is too costly does not take the rest with it: its draws are NaN."""
+    missing = [name for name in question.factual.equations.changing if name not in worlds[0]]
+    if not answered:
+        raise refusal
+    warn(f"The draws of {listing(missing, 5)} are NaN. {refusal}")
+    for world in worlds:
+        world |= dict.fromkeys(missing, np.full((1, 1), np.nan))

@@ -1,0 +1,78 @@
+"""An effect of a few molecules, as a count with the mean, the variance and the sign that it has."""
+
+import numpy as np
+from scipy import special
+
+GAUSSIAN_SD = 3.0  # from here on, rounding does not matter
+GAUSSIAN_DISTANCE = 4.0  # a mean this many standard deviations from zero does not feel its bound
+LONGEST_TABLE = 200  # counts; beyond it, a gamma law is as good
+DITHER_VARIANCE = 1 / 6  # what rounding at random adds
+
+
+def whole_effects(
+    effects: np.ndarray, mean: np.ndarray, sd: float, sign: float, random: np.random.Generator
+) -> np.ndarray:
+    """Move Gaussian draws to the same quantiles of a law of counts.
+
+    An effect of one sign is binomial, Poisson or negative binomial, as its variance says. One that
+    can go either way is the difference of two Poisson counts.
+
+    Args:
+        effects: The Gaussian draws, as (cell, draw).
+        mean: Their mean in each cell.
+        sd: Their standard deviation.
+        sign: 1 or -1 if the effect can have only that sign, and otherwise 0.
+        random: For rounding.
+
+    Returns:
+        Draws as (cell, draw). They are whole, unless they are too large for that to matter.
+    """
+    if sd >= GAUSSIAN_SD and (not sign or (sign * mean).min() >= GAUSSIAN_DISTANCE * sd):
+        return effects
+    scores, variance = (effects - mean[:, None]) / sd, sd**2
+    sides = np.full(len(mean), sign) if sign else np.where(mean < 0, -1.0, 1.0)
+    size, scores = (sides * mean).clip(0), sides[:, None] * scores
+    counts = np.empty_like(effects)
+    narrow = (variance < size / 2) | (size * variance == 0) & bool(sign)
+    two_sided = ~narrow & (variance > size) & (not sign)
+    one_sided = ~narrow & ~two_sided
+    if narrow.any():
+        spread = np.sqrt(max(variance - DITHER_VARIANCE, 0)) * (size[narrow, None] > 0)
+        real = size[narrow, None] + spread * scores[narrow]
+        counts[narrow] = np.floor(real + random.random(real.shape)).clip(0)
+    if two_sided.any():
+        counts[two_sided] = _skellam(scores[two_sided], size[two_sided, None], variance)
+    if one_sided.any():
+        counts[one_sided] = _katz(scores[one_sided], size[one_sided, None], variance)
+    return sides[:, None] * counts
+
+
+def _katz(scores: np.ndarray, mean: np.ndarray, variance: float) -> np.ndarray:
+    """The laws with p(k + 1)/p(k) = (a + b k)/(k + 1)."""
+    # A cell whose mean effect is far below the usual one cannot keep the usual variance.
+    variances = np.minimum(variance, mean * (1 + 4 * mean) + mean * np.sqrt(variance))
+    longest = (mean + 5 * np.sqrt(variances) + 4 * variances / mean).max()
+    if longest > LONGEST_TABLE:
+        shape = mean**2 / variances
+        return special.gammaincinv(shape, special.ndtr(scores.clip(-8, 8))) * mean / shape
+    counts = np.arange(int(longest) + 2)
+    ratios = (mean**2 / variances + (1 - mean / variances) * counts) / (counts + 1)
+    chances = np.cumprod(np.insert(ratios.clip(0), 0, 1, axis=-1), -1)
+    return _quantiles(chances, scores)
+
+
+def _skellam(scores: np.ndarray, mean: np.ndarray, variance: float) -> np.ndarray:
+    reach = int(5 * np.sqrt(variance)) + 3
+    counts = np.arange(-reach, int(mean.max()) + reach + 1)
+    gains, losses = (variance + mean) / 2, np.maximum(variance - mean, 1e-9 * variance) / 2
+    bessel = special.ive(abs(counts), 2 * np.sqrt(gains * losses))
+    return counts[0] + _quantiles((gains / losses) ** (counts / 2) * bessel, scores)
+
+
+def _quantiles(weights: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """For each cell's table of weights, the columns at its draws' quantiles."""
+    edges = weights.cumsum(-1)
+    rows = np.arange(len(edges))[:, None]
+    # Each cell has its own stretch of one number line, so that one search serves all.
+    places = rows + special.ndtr(scores).clip(1e-9, 1 - 1e-9)
+    return np.searchsorted((rows + edges / edges[:, -1:]).ravel(), places) - rows * edges.shape[1]
