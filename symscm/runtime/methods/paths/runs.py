@@ -1,6 +1,7 @@
 """Calls the exact simulator."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,8 @@ def run_from(
 ) -> np.ndarray:
     """Runs that start at the settings' amounts, as (run, time, world, changing species)."""
     names = question.factual.equations.changing
+    if whole := question.factual.whole:
+        settings = [replace(each, values=whole.setting.values | each.values) for each in settings]
     runner = question.simulator().Runner(
         times, runs, question.random, names, spread=question.spread
     )
