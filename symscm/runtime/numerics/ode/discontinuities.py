@@ -23,6 +23,7 @@ from .layout import (
     MAY_SWITCH,
     OK,
     QUEUE_FULL,
+    STEP,
     TIE_BREAKER,
     TIME,
     TIME_TANGENT,
@@ -43,7 +44,7 @@ PERSISTENT, VALUES_FROM_TRIGGER, HAS_PRIORITY, FIRST_ASSIGNMENT, ASSIGNMENTS = r
 EVENT, DUE, DUE_TANGENT, SAVED = range(4)
 NO_EVENT = -1.0  # marks the end of the queue
 
-inside_driver = numba.njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True)
+inside_driver = numba.njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 class Rules(NamedTuple):
@@ -68,7 +69,20 @@ def run(typing_context: Any, address: Any, table: Any) -> Any:
 
 
 @inside_driver
-def first_switch(cell: np.ndarray, probe: int, start: float, end: float) -> float:
+def first_interruption(cell: np.ndarray, queue: np.ndarray, probe: int) -> tuple[float, bool, bool]:
+    """Where the step ends, whether a delayed event or a switch ends it, and whether a switch does."""
+    end, interrupted, line = cell[TIME] + cell[STEP], False, 0
+    while queue[line, EVENT] != NO_EVENT:
+        if queue[line, DUE] <= end:
+            end, interrupted = queue[line, DUE], True
+            cell[TIME_TANGENT] = queue[line, DUE_TANGENT]
+        line += 1
+    root = _first_switch(cell, probe, cell[TIME], end) if cell[MAY_SWITCH] else math.inf
+    return (root, True, True) if root <= end else (end, interrupted, False)
+
+
+@inside_driver
+def _first_switch(cell: np.ndarray, probe: int, start: float, end: float) -> float:
     """The first float in (start, end] at which a switch has another mode, or infinity."""
     left, width = start, end - start
     finest, resolution = FINEST_PART * width, FIRST_RESOLUTION * width
@@ -92,18 +106,32 @@ def first_switch(cell: np.ndarray, probe: int, start: float, end: float) -> floa
 
 
 @inside_driver
-def next_due(queue: np.ndarray) -> int:
-    """The line of the event that is due first, or the empty line if there is none."""
-    first = line = 0
-    while queue[line, EVENT] != NO_EVENT:
-        if queue[line, DUE] < queue[first, DUE]:
-            first = line
-        line += 1
-    return first
+def pass_instant(
+    cell: np.ndarray,
+    starting: bool,
+    switched: bool,
+    queue: np.ndarray,
+    layout: Layout,
+    routines: Routines,
+    rules: Rules,
+) -> int:
+    """Pass a switch or an event. Tangents follow the instant itself, whose time has a tangent too."""
+    switch = _cross_switches(cell, layout, routines, rules) if switched else -1
+    shifting = layout.variables > layout.primal_variables and not starting
+    if shifting:
+        run(routines.timing, cell)
+        if switched:
+            cell[TIME_TANGENT] = cell[layout.switch_tangent + switch]
+        _shift_tangents(cell, layout, cell[TIME_TANGENT])
+    status = _run_events(cell, queue, layout, routines, rules)
+    if shifting:
+        run(routines.timing, cell)
+        _shift_tangents(cell, layout, -cell[TIME_TANGENT])
+    return status
 
 
 @inside_driver
-def cross_switches(cell: np.ndarray, layout: Layout, routines: Routines, rules: Rules) -> int:
+def _cross_switches(cell: np.ndarray, layout: Layout, routines: Routines, rules: Rules) -> int:
     """Give an equality whose sides have just crossed its instant. Returns the first that switched."""
     run(routines.new_modes, cell)
     first = 0
@@ -117,7 +145,7 @@ def cross_switches(cell: np.ndarray, layout: Layout, routines: Routines, rules: 
 
 
 @inside_driver
-def shift_tangents(cell: np.ndarray, layout: Layout, shift: float) -> None:
+def _shift_tangents(cell: np.ndarray, layout: Layout, shift: float) -> None:
     """Add the change that comes of reading each variable ``shift`` later."""
     primal = layout.primal_variables
     for at in range(primal):
@@ -125,7 +153,7 @@ def shift_tangents(cell: np.ndarray, layout: Layout, shift: float) -> None:
 
 
 @inside_driver
-def pass_instant(
+def _run_events(
     cell: np.ndarray, queue: np.ndarray, layout: Layout, routines: Routines, rules: Rules
 ) -> int:
     """Update the modes and execute every event that is due now, with all that they trigger."""
@@ -166,7 +194,7 @@ def _update_modes(cell: np.ndarray, layout: Layout, routines: Routines) -> None:
 @inside_driver
 def _schedule(cell: np.ndarray, queue: np.ndarray, layout: Layout, rules: Rules) -> int:
     """Cancel what lapses with its trigger, and queue the events whose triggers have turned true."""
-    length = 0
+    length = np.int64(0)  # a literal would have Numba compile _remove twice
     while queue[length, EVENT] != NO_EVENT:
         event = int(queue[length, EVENT])
         if rules.events[event, PERSISTENT] or cell[layout.trigger + event]:

@@ -8,20 +8,7 @@ import numpy as np
 
 from ..native import cached
 from . import rodas
-from .discontinuities import (
-    DUE,
-    DUE_TANGENT,
-    EVENT,
-    NO_EVENT,
-    Rules,
-    cross_switches,
-    first_switch,
-    inside_driver,
-    next_due,
-    pass_instant,
-    run,
-    shift_tangents,
-)
+from .discontinuities import Rules, first_interruption, inside_driver, pass_instant, run
 from .layout import (
     ADVANCE,
     CELL,
@@ -29,7 +16,6 @@ from .layout import (
     FINISHED,
     IDLE_STEPS,
     IDLE_SWITCHES,
-    MAY_SWITCH,
     NEXT_POINT,
     OK,
     RESTARTED,
@@ -38,7 +24,6 @@ from .layout import (
     STEP_FACTOR,
     STEPS,
     TIME,
-    TIME_TANGENT,
     TOO_MANY_STEPS,
     VALUES,
     Layout,
@@ -60,7 +45,7 @@ def drive(
     table: np.ndarray,  # (row, lane)
     layout: Layout,
     routines: Routines,
-    rules: Rules,
+    rules: Rules | None,  # None for a smooth network: Numba then leaves out the code for events
     blank: np.ndarray,  # the rows with which every cell begins
     own_rows: np.ndarray,  # those in which cells differ, and which they leave behind at the end
     own_values: np.ndarray,  # (cell, own row)
@@ -114,7 +99,7 @@ def _follow(
     queue: np.ndarray,
     layout: Layout,
     routines: Routines,
-    rules: Rules,
+    rules: Rules | None,
     times: np.ndarray,
     recorded: np.ndarray,
     path: np.ndarray,
@@ -124,33 +109,30 @@ def _follow(
     end, interrupted, switched = start, starting, False
     cell[ADVANCE] = 0
     if starting:
-        following = FIRST_STEP
+        following, cell[RESTARTED] = FIRST_STEP, 1
+        run(routines.constants, cell)
     elif cell[ERROR] > 1:
         following = step * cell[STEP_FACTOR]
     else:
         end, following = start + step, step * cell[STEP_FACTOR]
-        first = next_due(queue)
-        if queue[first, EVENT] != NO_EVENT and queue[first, DUE] <= end:
-            end, interrupted = queue[first, DUE], True
-            cell[TIME_TANGENT] = queue[first, DUE_TANGENT]
-        root = first_switch(cell, routines.probe, start, end) if cell[MAY_SWITCH] else np.inf
-        if root <= end:
-            end, interrupted, switched = root, True, True
+        if rules is not None:
+            end, interrupted, switched = first_interruption(cell, queue, routines.probe)
         if _record(cell, layout, times, recorded, path, end, not interrupted):
             return FINISHED
-        cell[RESTARTED] = 0
+        cell[RESTARTED] = interrupted
         if interrupted:
             part = _fraction(end, start, step)
             for at in range(layout.variables):
                 cell[VALUES + at] = _interpolated(cell, layout, at, part)
-            following = min(max(4 * (end - start), step / 5), step)
+            following = min(max(4 * (end - start), step / 5), following)
         else:
             cell[ADVANCE] = 1
         cell[TIME] = end
     if interrupted:
-        status = _restart(cell, starting, switched, queue, layout, routines, rules)
-        if status != OK:
-            return status
+        if rules is not None:
+            status = pass_instant(cell, starting, switched, queue, layout, routines, rules)
+            if status != OK:
+                return status
         if _record(cell, layout, times, recorded, path, end, interrupted):
             return FINISHED
     # A step that the clock can measure is rounded to what the clock will show.
@@ -164,32 +146,6 @@ def _follow(
     if cell[IDLE_STEPS] > MOST_IDLE_STEPS:
         return STALLED
     return TOO_MANY_STEPS if cell[STEPS] > MOST_STEPS else OK
-
-
-@inside_driver
-def _restart(
-    cell: np.ndarray,
-    starting: bool,
-    switched: bool,
-    queue: np.ndarray,
-    layout: Layout,
-    routines: Routines,
-    rules: Rules,
-) -> int:
-    """Pass a switch or an event. Tangents follow the instant itself, whose time has a tangent too."""
-    switch = cross_switches(cell, layout, routines, rules) if switched else -1
-    shifting = layout.variables > layout.primal_variables and not starting
-    if shifting:
-        run(routines.timing, cell)
-        if switched:
-            cell[TIME_TANGENT] = cell[layout.switch_tangent + switch]
-        shift_tangents(cell, layout, cell[TIME_TANGENT])
-    status = pass_instant(cell, queue, layout, routines, rules)
-    if shifting:
-        run(routines.timing, cell)
-        shift_tangents(cell, layout, -cell[TIME_TANGENT])
-    cell[RESTARTED] = 1
-    return status
 
 
 @inside_driver

@@ -53,11 +53,12 @@ class Program:
             self.elimination.places,
         )
         self.rows = self.layout.constants + len(system.constants)
-        self.rules = discontinuities.Rules(
+        rules = discontinuities.Rules(
             np.array([switch.function == "sign" for switch in system.switches], np.int64),
             self._event_table(),
             np.array(targets, np.int64),
         )
+        self.rules = rules if system.switches or system.events else None
         addresses = np.zeros(len(Routines._fields), np.int64)
         entry = machine_code(("ode", structure, lanes), self._write, optimise=False)
         ctypes.CFUNCTYPE(None, ctypes.c_void_p)(entry)(addresses.ctypes.data)
