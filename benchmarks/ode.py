@@ -88,7 +88,9 @@ class Case:
     def ours(self, cells, **options):
         columns = zip(self.names, self.starts[:cells].T, strict=True)
         do = {name: symscm.Initial(column) for name, column in columns if column.any()}
-        return symscm.simulate(self.network, TIMES, cells, do=do, method="ode", threads=1, **options)
+        return symscm.simulate(
+            self.network, TIMES, cells, do=do, method="ode", threads=1, **options
+        )
 
     def theirs(self, cells, tolerance):
         self.peer.integrator.relative_tolerance = tolerance

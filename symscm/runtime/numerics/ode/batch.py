@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from llvmlite import binding
 
 from ...equations import CLOCK, Equations
 from ...errors import SymscmError
@@ -30,17 +31,21 @@ from .layout import (
     TOLERANCE,
     VALUES,
 )
-from .program import program_for
+from .program import Program, program_for
 from .system import Structure, tangent_of
 
-LANES = 8  # one instruction with AVX-512, and two that overlap with AVX2
-FEWEST_FOR_LANES = 3  # fewer cells are quicker one at a time
+LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4  # as many as a register holds
+FEWEST_FOR_LANES = 2
 FEWEST_FOR_A_THREAD = 4 * LANES
 ROWS_BETWEEN_LOOKS = 2_000_000  # a step's time goes with its rows; so many take some 50 ms
 MOST_WAITING_EVENTS = 10_000  # in one cell
 FIRST_LOT = 1_234_567  # any number will do: it is fixed, so that the path is deterministic
 
-structure_of = functools.lru_cache(maxsize=256)(Structure.of)
+
+@functools.lru_cache(maxsize=256)
+def _program(equations: Equations, lanes: int, **variant: Any) -> Program:
+    """Looked up by the identity of the equations, which is quicker than by their structure."""
+    return program_for(replace(Structure.of(equations), **variant), lanes)
 
 
 class _QueueFull(Exception):
@@ -66,12 +71,14 @@ class Batch:
             *map(np.shape, (tangents or {}).values())
         ]
         self.cells, self.directions = np.broadcast_shapes((1, 1), *shapes)
-        structure = structure_of(equations)
-        if setting.pushed or tangents is not None:
-            pushed = tuple(sorted(setting.pushed))
-            structure = replace(structure, pushed=pushed, sensitivities=tangents is not None)
         count = self.cells * self.directions
-        self.program = program = program_for(structure, LANES if count >= FEWEST_FOR_LANES else 1)
+        self.program = program = _program(
+            equations,
+            LANES if count >= FEWEST_FOR_LANES else 1,
+            holds=bool(setting.held),
+            pushed=tuple(sorted(setting.pushed)),
+            sensitivities=tangents is not None,
+        )
         layout, position = program.layout, program.position
         recorded = [*names, *map(tangent_of, names if tangents is not None else ())]
         self.recorded = np.array([position[name] for name in recorded], np.int64)

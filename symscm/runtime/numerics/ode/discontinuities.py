@@ -44,7 +44,9 @@ PERSISTENT, VALUES_FROM_TRIGGER, HAS_PRIORITY, FIRST_ASSIGNMENT, ASSIGNMENTS = r
 EVENT, DUE, DUE_TANGENT, SAVED = range(4)
 NO_EVENT = -1.0  # marks the end of the queue
 
-inside_driver = numba.njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+inside_driver = numba.njit(
+    _nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
 
 
 class Rules(NamedTuple):

@@ -48,7 +48,11 @@ class Elimination:
         self.size, self.coupled = size, coupling is not None
         rounds = _independent_rounds(_markowitz_order(size, entries))
         pivots = [pivot for each in rounds for pivot in each]
+        rank = np.argsort([pivot.variable for pivot in pivots])
         lower = _pairs((row, p.variable) for p in pivots for row in p.below)
+        lower = lower[
+            np.argsort(rank[lower[:, 0]], kind="stable")
+        ]  # a row's sum stays in a register
         upper = _pairs((p.variable, column) for p in reversed(pivots) for column in p.right)
         across = _pairs((size + row, column) for row, column in coupling or ())
         rows, columns = np.concatenate([lower, upper, across]).T

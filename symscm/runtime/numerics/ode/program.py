@@ -100,6 +100,7 @@ class Program:
             routine("add_drift", self._drift(), lanes),
             routine("solve", iter(()), lanes),
             routine("probe_lanes", iter(probe), lanes),
+            any(CLOCK in inputs(flux.rate) for flux in self.system.fluxes),
         )
         self.elimination.write_factorisation(parts.factorise, layout)
         self.elimination.write_solution(parts.solve, layout)
@@ -137,6 +138,8 @@ class Program:
         return enumerate(self._bound(values), first_row)
 
     def _unless_held(self, name: Hashable, value: Any) -> Any:
+        if not self.structure.holds:
+            return value
         free = variable(("row", self.layout.free + self.position[name]))
         return where(free != 0, value, 0.0)
 

@@ -94,6 +94,7 @@ class StepParts(NamedTuple):
     add_drift: Routine  # adds f at the point and the stage's time to the right side
     solve: Routine
     probe: Routine
+    follows_time: bool  # whether df/dt can be other than 0
 
 
 def fraction(time: Any, start: Any, step: Any) -> Any:
@@ -123,12 +124,12 @@ def write_step(routine: Routine, layout: Layout, parts: StepParts) -> None:
     routine.assign({INVERSE_STEP: 1 / read(STEP), STAGE_TIME: read(TIME)})
     routine.for_each(size, functools.partial(_advance, layout))
     routine.call(parts.factorise)
-    routine.for_each(size, functools.partial(_begin_stage, layout, 0))
+    routine.for_each(size, functools.partial(_begin_stage, layout, 0, parts.follows_time))
     routine.call(parts.add_drift)
     routine.for_each(size, functools.partial(_note_scale, layout))
     routine.call(parts.solve)
     for stage in range(1, STAGES):
-        routine.for_each(size, functools.partial(_begin_stage, layout, stage))
+        routine.for_each(size, functools.partial(_begin_stage, layout, stage, parts.follows_time))
         solve_at(NODES[stage])
     routine.for_each(size, functools.partial(_begin_residual, layout))
     solve_at(0.5)
@@ -168,19 +169,20 @@ def _stages(layout: Layout, count: int, at: Any) -> tuple[list[Any], dict[Any, A
     return [*map(read, rows[:-1]), latest], {rows[-1]: latest}
 
 
-def _begin_stage(layout: Layout, stage: int, at: Any) -> Statements:
+def _begin_stage(layout: Layout, stage: int, follows_time: bool, at: Any) -> Statements:
     """The point of a stage, and its right side but for the drift there."""
-    from_time = read(layout.time_derivative + at) * (read(STEP) * TIME_WEIGHTS[stage])
+    from_time: Any = 0.0
+    if follows_time and TIME_WEIGHTS[stage]:
+        from_time = read(layout.time_derivative + at) * (read(STEP) * TIME_WEIGHTS[stage])
     if stage == 0:
         return {layout.point + at: read(VALUES + at), layout.solution + at: from_time}
     stages, keep = _stages(layout, stage, at)
-    earlier, inverse = _combination(C[stage], stages), read(INVERSE_STEP)
-    return keep | {
-        layout.point + at: read(VALUES + at) + _combination(A[stage], stages),
-        layout.solution + at: (
-            fma(earlier, inverse, from_time) if TIME_WEIGHTS[stage] else earlier * inverse
-        ),
-    }
+    if A[stage][:-1] == A[stage - 1] and A[stage][-1] == 1:
+        point = read(layout.point + at) + stages[-1]
+    else:
+        point = _combination(A[stage], stages, read(VALUES + at))
+    right_side = fma(_combination(C[stage], stages), read(INVERSE_STEP), from_time)
+    return keep | {layout.point + at: point, layout.solution + at: right_side}
 
 
 def _begin_residual(layout: Layout, at: Any) -> Statements:

@@ -25,6 +25,7 @@ class Structure:
     fixed: tuple[str, ...]  # the parameters and inputs
     reactions: tuple[Reaction, ...]  # with formulas for laws, and pairs for mappings
     events: tuple[Event, ...]  # likewise
+    holds: bool = False  # whether any species is held; which ones is left to run time
     pushed: tuple[str, ...] = ()
     sensitivities: bool = False
 
