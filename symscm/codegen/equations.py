@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
 import sympy
 from sympy.core.relational import Relational
 
-from symscm.codegen.printer import PythonPrinter
+from symscm.codegen.printer import PythonPrinter, identifier
 from symscm.network import TIME, Network, Reaction
-from symscm.network.algebra import ZERO, linear_slope, never_negative, stops_below
-from symscm.runtime.errors import SymscmError, listing
+from symscm.network.algebra import ZERO, fresh_name, linear_slope, never_negative, stops_below
 
 
 def printer_for(
@@ -25,19 +23,24 @@ def printer_for(
 def equation_tables(
     network: Network, printer: PythonPrinter, of_species: Collection[sympy.Symbol] | None = None
 ) -> dict[str, Any]:
-    """The context of equations.py.j2, with the reactions that change ``of_species`` (or all)."""
-    _refuse_unsupported(network)
-    changing, clock = set(network.changing), _Clock()
+    """The context of gillespie.py.j2, with the reactions that change ``of_species`` (or all)."""
+    changing = set(network.changing)
     wanted = changing if of_species is None else set(of_species)
+    functions: set[str] = set()
     reactions = []
     for step in network.steps:
         if not wanted.isdisjoint(step.change):
-            change = {s.name: count for s, count in step.change.items() if s in changing}
-            rate = clock.switched(step.rate, f"Reaction {step.name}")
             reactions.append(
-                {"name": step.name, "change": change, "rate": rate, "needs": _needs(step, changing)}
+                {
+                    "name": step.name,
+                    "function": _function_name(step, functions),
+                    "scheme": _scheme(step, printer),
+                    "change": {s.name: count for s, count in step.change.items() if s in changing},
+                    "rate": _time_alone(step.rate),
+                    "needs": _needs(step, changing),
+                    "continuous": step.continuous,
+                }
             )
-    triggers = [clock.switched(event.trigger, f"Event {event.name}") for event in network.events]
     formulas = {**network.parameters, **network.species}
     numbers = {s: network.values[s] for s in formulas if not formulas[s].free_symbols}
     return {
@@ -58,21 +61,36 @@ def equation_tables(
             for total in pool.conservation.values()
         ],
         "reactions": reactions,
-        "events": list(zip(network.events, triggers, strict=True)),
-        "alarms": list(clock.alarms),
-        "time_varying": clock.followers,
+        "events": [(event, _time_alone(event.trigger)) for event in network.events],
+        "structural": {symbol.name: number for symbol, number in network.structural.items()},
     }
 
 
-def _refuse_unsupported(network: Network) -> None:
-    unsupported = [
-        *(f"the continuous variable {symbol}" for symbol in network.continuous),
-        *(f"the stoichiometry of {r}" for r in network.steps if r.stoichiometry_symbols),
-        *(f"the delay of event {e.name}" for e in network.events if e.delay is not None),
-        *(f"the priority of event {e.name}" for e in network.events if e.priority is not None),
-    ]
-    if unsupported:
-        raise SymscmError(f"symscm cannot run {listing(unsupported, 5)}. Rewrite the model.")
+def _function_name(step: Reaction, taken: set[str]) -> str:
+    """A name for the step's law, which is added to those ``taken``."""
+    wanted = f"propensity_{step.name}"
+    if step.continuous:
+        wanted = f"derivative_of_{next(iter(step.change)).name}"
+    taken.add(name := fresh_name(identifier(wanted), taken))
+    return name
+
+
+def _scheme(step: Reaction, printer: PythonPrinter) -> str:
+    """The step in a line. It has only identifiers, so no name can end the docstring that holds it."""
+
+    def term(species: sympy.Symbol, count: sympy.Expr) -> str:
+        name = printer.identifiers[species.name]
+        if count == 1:
+            return name
+        return f"{float(count):g} {name}" if count.is_Number else f"some {name}"
+
+    left, right = (
+        " + ".join(term(*entry) for entry in side.items())
+        for side in (step.reactants, step.products)
+    )
+    if step.continuous:
+        return f"How fast {right} changes. It is continuous, and has no noise."
+    return f"{left or 'nothing'} -> {right or 'nothing'}"
 
 
 def _needs(reaction: Reaction, changing: Collection[sympy.Symbol]) -> dict[str, sympy.Expr]:
@@ -87,15 +105,22 @@ def _needs(reaction: Reaction, changing: Collection[sympy.Symbol]) -> dict[str, 
         species.name: count
         for species, count in reaction.reactants.items()
         if species in changing
-        and (species in divisors or not stops_below(reaction.rate, species, count))
+        and (
+            species in divisors
+            or count.free_symbols
+            or not stops_below(reaction.rate, species, count)
+        )
     }
 
 
 def _rate_constants(network: Network) -> list[sympy.Symbol]:
     """The parameters that would turn a rate negative if they were."""
     signed = {symbol for symbol in network.parameters if network.values[symbol] < 0}
+    signed |= set(network.continuous)
     constants = set()
     for step in network.steps:
+        if step.continuous:
+            continue
         candidates = {s for s in step.rate.free_symbols if s in network.parameters} - signed
         if never_negative(step.rate, signed):
             constants |= {s for s in candidates if not never_negative(step.rate, signed | {s})}
@@ -104,27 +129,19 @@ def _rate_constants(network: Network) -> list[sympy.Symbol]:
     return [symbol for symbol in network.parameters if symbol in constants]
 
 
-@dataclass
-class _Clock:
-    """Finds the times at which formulas switch, and the formulas that follow time otherwise."""
+def _time_alone(formula: sympy.Basic) -> sympy.Basic:
+    """The formula with time alone on one side of each comparison that is linear in it.
 
-    alarms: dict[sympy.Expr, None] = field(default_factory=dict)
-    followers: list[str] = field(default_factory=list)
-
-    def switched(self, formula: sympy.Basic, owner: str) -> sympy.Basic:
-        """The formula with time alone on one side of each comparison, so that it flips on the dot."""
-        if TIME not in formula.free_symbols:
-            return formula
-        rewritten = {}
-        for comparison in sympy.ordered(formula.atoms(Relational)):
+    The simulator then knows when the comparison flips, and need not search for it.
+    """
+    if TIME not in formula.free_symbols:
+        return formula
+    rewritten = {}
+    for comparison in formula.atoms(Relational):
+        if all(isinstance(side, sympy.Expr) for side in comparison.args):
             gap = comparison.lhs - comparison.rhs
-            pace = linear_slope(gap, TIME)
-            if pace is not None and pace.is_Number and pace != 0:
-                alarm = -gap.xreplace({TIME: ZERO}) / pace
-                self.alarms[alarm] = None
-                relation = (comparison if pace > 0 else comparison.reversed).func
-                rewritten[comparison] = relation(TIME, alarm)
-        placeholders = {comparison: sympy.Dummy() > 0 for comparison in rewritten}
-        if TIME in formula.xreplace(placeholders).free_symbols:
-            self.followers.append(owner)
-        return formula.xreplace(rewritten)
+            slope = linear_slope(gap, TIME)
+            if slope is not None and slope.is_Number and slope != 0:
+                relation = (comparison if slope > 0 else comparison.reversed).func
+                rewritten[comparison] = relation(TIME, -gap.xreplace({TIME: ZERO}) / slope)
+    return formula.xreplace(rewritten)

@@ -15,8 +15,9 @@ from sympy.printing.str import StrPrinter
 from symscm.network import TIME
 from symscm.network.algebra import FUNCTIONS, by_name, fresh_name
 
+RUNTIME_FUNCTIONS = {*FUNCTIONS.values(), "sqrt", "where", "piecewise", "logical_not"}
 # What the body of a law may call, and so what its arguments must not hide.
-_CALLED = {*FUNCTIONS.values(), "sqrt", "where", "float", "time", "__debug__"}
+_CALLED = {*RUNTIME_FUNCTIONS, "float", "time", "__debug__"}
 
 
 def identifier(name: str) -> str:
@@ -51,13 +52,14 @@ class PythonPrinter(StrPrinter):
         return {new: name for name, new in self.identifiers.items() if new != name}
 
     def law(self, formula: sympy.Basic) -> str:
-        """A lambda. Its arguments come in order of use, so that like laws have like bytecode."""
-        body = self.doprint(formula)
-        read = {self._print(symbol) for symbol in formula.free_symbols}
-        arguments = ", ".join(
-            word for word in dict.fromkeys(re.findall(r"\b[A-Za-z_]\w*", body)) if word in read
-        )
-        return f"lambda {arguments}: {body}"
+        """A lambda whose arguments name what it reads."""
+        return f"lambda {self.arguments(formula.free_symbols)}: {self.body(formula)}"
+
+    def body(self, formula: sympy.Basic) -> str:
+        return str(self.doprint(formula))
+
+    def typed_arguments(self, formula: sympy.Basic) -> str:
+        return ", ".join(f"{self._print(s)}: Array" for s in by_name(formula.free_symbols))
 
     def arguments(self, symbols: Iterable[sympy.Symbol]) -> str:
         return ", ".join(map(self._print, by_name(symbols)))
@@ -108,7 +110,11 @@ class PythonPrinter(StrPrinter):
         return printed
 
     def _print_Relational(self, relation: sympy.Rel) -> str:
-        return f"{self._print(relation.lhs)} {relation.rel_op} {self._print(relation.rhs)}"
+        sides = [
+            self._print(side) if isinstance(side, sympy.Expr) else f"({self._print(side)})"
+            for side in relation.args
+        ]
+        return f" {relation.rel_op} ".join(sides)
 
     def _joined(self, operator: str, conditions: Iterable[sympy.Basic]) -> str:
         return f" {operator} ".join(f"({self._print(part)})" for part in sympy.ordered(conditions))
@@ -127,3 +133,23 @@ class PythonPrinter(StrPrinter):
 
     def _print_ITE(self, condition: sympy.Basic) -> str:
         return str(self._print(condition.to_nnf(simplify=False)))
+
+
+class LawPrinter(PythonPrinter):
+    """Prints the laws of gillespie.py, which may call any of RUNTIME_FUNCTIONS."""
+
+    def _print_Piecewise(self, formula: sympy.Piecewise) -> str:
+        """Flat, since Python limits the nesting of brackets; and in floats, as NumPy's powers need."""
+        pieces = []
+        for value, condition in formula.args:
+            pieces.append(self._print_Float(value) if value.is_Integer else self._print(value))
+            if condition != sympy.true:
+                pieces.append(self._print(condition))
+        if len(pieces) % 2 == 0:
+            pieces.append(self._print_NaN(sympy.nan))
+        if len(pieces) == 3:
+            return f"where({pieces[1]}, {pieces[0]}, {pieces[2]})"
+        return f"piecewise({', '.join(pieces)})"
+
+    def _print_Not(self, condition: sympy.Not) -> str:
+        return f"logical_not({self._print(condition.args[0])})"

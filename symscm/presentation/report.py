@@ -196,7 +196,7 @@ def _trajectories(
 def _natural_span(world: World) -> float:
     """Past the last switching time, or else some lifetimes of the slowest species."""
     equations, values = world.equations, world.setting.values
-    alarms = [float(equations.apply(alarm, values)) for alarm in equations.alarms]
+    alarms = [float(equations.apply(alarm, values)) for alarm in equations.switch_times]
     paces = np.array(
         [abs(equations.apply(law, values)) for law in equations.slopes.values()], dtype=float
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from types import ModuleType
 
-from symscm.codegen.importing import import_generated
+from symscm.codegen.importing import LIBRARY_RUNTIME, import_generated
 from symscm.network import Network
 from symscm.runtime.caching import keep_compiled_code_in
 from symscm.runtime.equations import Equations
@@ -24,19 +24,16 @@ def module_key(network: Network) -> str:
     return network.fingerprint[:24]
 
 
-def equations_of(network: Network) -> Equations:
-    def source() -> str:
-        from symscm.codegen.simulator import equations_source
-
-        return equations_source(network)
-
-    return import_generated(module_key(network), "equations", source).EQUATIONS
-
-
 def simulator_of(network: Network) -> ModuleType:
+    """The network's gillespie.py, on the library's own runtime."""
+
     def source() -> str:
         from symscm.codegen.simulator import simulator_source
 
-        return simulator_source(network)
+        return simulator_source(network, LIBRARY_RUNTIME)
 
     return import_generated(module_key(network), "gillespie", source)
+
+
+def equations_of(network: Network) -> Equations:
+    return simulator_of(network).NETWORK

@@ -25,6 +25,7 @@ from symscm.runtime.interventions import (
     value_of,
     with_value,
 )
+from symscm.runtime.numerics.ode import TOLERANCE
 from symscm.runtime.simulator.limits import MAX_EVENTS
 
 
@@ -42,6 +43,7 @@ def simulate(
     summary: bool = False,
     start: float = 0.0,
     max_events: float = MAX_EVENTS,
+    tolerance: float = TOLERANCE,
 ) -> xr.Dataset:
     """Trajectories from the initial state at time 0: a variable for each species, by (run, time).
 
@@ -54,17 +56,19 @@ def simulate(
         method: "ssa" is Gillespie's exact method; "ode" is the deterministic path.
         threads: By default, one for each core.
         executor: A Dask client or a concurrent.futures executor.
-        species: What to record; by default every species and output.
+        species: What to record; by default every species and output, and each parameter that
+            an event sets.
         summary: Give only the mean and sd, by (statistic, time), in constant memory.
         start: When the intervention begins.
         max_events: A run that is heading for more events than this is refused.
+        tolerance: The relative error of each step, for method="ode".
     """
     simulator = simulator_of(network)
-    equations = simulator.EQUATIONS
+    equations = simulator.NETWORK
     options = {
         "threads": threads,
         "max_events": max_events,
-        "spread": spread_over(executor, simulator),
+        "spread": spread_over(executor),
     }
     names = recorded_names(equations, species)
     if summary:
@@ -77,7 +81,9 @@ def simulate(
         moments = np.stack(simulator.summarise(times, runs, seed, do, species=chosen, **options))
         variables = dict(zip(chosen, np.moveaxis(moments, -1, 0), strict=True))
         return labelled(variables, {"statistic": ["mean", "sd"], "time": _grid(times)})
-    paths = simulator.simulate(times, runs, seed, do, method, species=names, start=start, **options)
+    paths = simulator.simulate(
+        times, runs, seed, do, method, species=names, start=start, tolerance=tolerance, **options
+    )
     return labelled(
         named_paths(equations, paths, names, _grid(times), species),
         {"run": None, "time": _grid(times)},
@@ -104,10 +110,10 @@ def twins(
     ``path`` as ``events`` gives it, the factual world is exactly that path.
     """
     simulator = simulator_of(network)
-    equations = simulator.EQUATIONS
+    equations = simulator.NETWORK
     names = recorded_names(equations, species)
     if path is None:
-        spread = spread_over(executor, simulator)
+        spread = spread_over(executor)
         pair = simulator.twins(
             times, runs, seed, do, given, threads, species=names, start=start, spread=spread
         )
@@ -133,7 +139,7 @@ def events(
     """The time and the reaction of every firing, in the run that ``simulate`` gives for this seed."""
     simulator = simulator_of(network)
     listed = simulator.events(until, seed, do, run)
-    names = [reaction.name for reaction in simulator.EQUATIONS.reactions]
+    names = [reaction.name for reaction in simulator.NETWORK.reactions]
     return pd.DataFrame(
         {"time": listed.times, "reaction": pd.Categorical.from_codes(listed.reactions, names)}
     )
@@ -196,7 +202,7 @@ def _grid(times: Any) -> np.ndarray:
 
 
 def _chosen(equations: Equations, species: Sequence[str] | None) -> list[str]:
-    known = dict.fromkeys(equations.readable)
+    known = dict.fromkeys(equations.readable) | equations.set_by_events
     names = list(
         known if species is None else [species] if isinstance(species, str) else map(str, species)
     )

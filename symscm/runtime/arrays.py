@@ -88,6 +88,14 @@ tanh = elementwise("tanh")
 where = elementwise("where")
 
 
+def piecewise(*pieces: Array) -> Array:
+    """From value, condition, value, condition, ..., otherwise: the first value whose condition holds."""
+    chosen = pieces[-1]
+    for at in reversed(range(0, len(pieces) - 1, 2)):
+        chosen = where(pieces[at + 1], pieces[at], chosen)
+    return chosen
+
+
 def logical_not(condition: Array) -> Array:
     """Unlike ``~``, this is right for Python's own True and False too."""
     return condition ^ True

@@ -9,9 +9,9 @@ import numpy as np
 
 from .errors import SymscmError, unknown_name
 from .expressions import Formula, variable
+from .switches import CLOCK as CLOCK, between_firings, switch_times, varies
 
 Law = Callable[..., Any]
-CLOCK = ""  # the key of time among the values; no name in a model is empty
 
 
 class Reaction(NamedTuple):
@@ -66,8 +66,6 @@ class Equations:
     reactions: Sequence[Reaction] = ()
     outputs: Mapping[str, Law] = field(default_factory=dict)
     events: Sequence[Event] = ()
-    alarms: Sequence[Law] = ()  # the times at which a trigger or a rate may switch
-    time_varying: Sequence[str] = ()  # the reactions and events that follow time more closely
     renamed: Mapping[str, str] = field(default_factory=dict)  # where Python needs another name
     molecules_per_unit: float = 1.0
     structural: Mapping[str, float] = field(default_factory=dict)  # built into stoichiometries
@@ -81,6 +79,26 @@ class Equations:
     def continuous(self) -> list[str]:
         """The variables that follow a differential equation. They are among ``changing``."""
         return [name for step in self.reactions if step.continuous for name in step.change]
+
+    @cached_property
+    def set_by_events(self) -> dict[str, None]:
+        """The species and parameters that events assign, as an ordered set."""
+        return dict.fromkeys(name for event in self.events for name in event.assignments)
+
+    @cached_property
+    def switch_times(self) -> list[Formula]:
+        """The known times at which a rate or a trigger may flip, such as 5 for ``time >= 5``."""
+        laws = [*(r.rate for r in self.reactions), *(event.trigger for event in self.events)]
+        timed = (self.formula(law) for law in laws if CLOCK in self.reads(law))
+        return switch_times(timed, self.continuous)
+
+    @cached_property
+    def time_varying(self) -> list[str]:
+        """The reactions whose rates change between firings, other than at ``switch_times``."""
+        rates = {
+            r.name: between_firings(self.formula(r.rate), self.continuous) for r in self.reactions
+        }
+        return [name for name, rate in rates.items() if varies(rate)]
 
     @cached_property
     def readable(self) -> list[str]:

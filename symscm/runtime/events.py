@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from .arrays import absolute, floor, logical_not, maximum, minimum, where
+from .arrays import floor, logical_not, maximum, minimum, where
 from .equations import CLOCK, Equations, Event
 
 State = Any
@@ -135,14 +135,3 @@ def next_due(equations: Equations, state: State, depth: int = 1) -> Any:
     delayed = [event for event in equations.events if event.delay]
     times = [state["due", e.name, place] for e in delayed for place in _places(e, depth)]
     return functools.reduce(minimum, times, math.inf)
-
-
-def next_alarm(equations: Equations, state: State) -> Any:
-    """The next time at which something switches: time >= 5 does at 5, and time > 5 just after."""
-    soonest: Any = math.inf
-    for law in equations.alarms:
-        alarm = equations.apply(law, state)
-        just_after = alarm + absolute(alarm) * 2.0**-52 + 1e-300
-        later = where(state[CLOCK] < just_after, just_after, math.inf)
-        soonest = minimum(where(state[CLOCK] < alarm, alarm, later), soonest)
-    return soonest

@@ -23,7 +23,7 @@ def in_counts(equations: Equations, setting: Setting) -> Setting:
     first_order = {name for pool in equations.pools for name in pool}
     for name in equations.changing:
         amount = setting.values[name]
-        if name in setting.held and name not in setting.pushed:
+        if name in equations.continuous or (name in setting.held and name not in setting.pushed):
             continue
         counts[name] = floor(amount + 0.5)
         wrong = abs(counts[name] - amount) > 1e-9 * amount

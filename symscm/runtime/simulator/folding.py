@@ -1,130 +1,118 @@
-"""Takes out of each rate law the parts that stay fixed during a run, to be computed only once.
+"""Takes out of each law the parts that stay fixed during a run, to be computed only once.
 
-Published laws are full of them: volumes, unit conversions and powers of constants.
+Published laws are full of them: volumes, unit conversions and powers of constants. They depend on
+``do``, so they cannot be folded when the code is generated.
 """
 
 import functools
 import operator
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container
 from typing import Any
 
-from ..arrays import elementwise
-from ..equations import Equations, Law
-from ..expressions import Expression
+from ..expressions import Expression, Form, Formula, function_of, nodes, transform, variable
 
-Tree = Any  # a number, a name, or (operation, *trees); ("fixed", tree) is looked up like a name
-LONGEST_FOLDED_LAW = 1800  # in bytes of code; the tree of a longer one is too deep to walk
-_CONDITIONS: dict[str, Callable] = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "&": operator.and_,
-    "|": operator.or_,
-    "^": operator.xor,
-}
-_OPERATORS: dict[str, Callable] = _CONDITIONS | {
-    "+": operator.add,
-    "safe sum": operator.add,  # of terms that cannot cancel
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "**": operator.pow,
-    "negative": operator.neg,
-}
+Factors = list[tuple[Any, bool]]  # each with whether it stands above the line
 
 
-def folded(equations: Equations, law: Law, fixed: Container[str], unsigned: Container[str]) -> Tree:
-    """The law as a tree, in which what depends on ``fixed`` names alone is marked."""
-    names = equations.reads(law)
-    if len(law.__code__.co_code) > LONGEST_FOLDED_LAW:
-        return (law, *names)
-    value = law(*(Expression("input", (name,), "float", name in unsigned) for name in names))
-    return _marked(_regrouped(_as_tree(value), fixed), fixed)
+def folded(
+    formula: Formula, fixed: Container[Any], unsigned: Container[Any]
+) -> tuple[Formula, dict[Formula, bool]]:
+    """Split a formula into its fixed parts and the rest.
+
+    Args:
+        formula: A law.
+        fixed: The names that keep their values.
+        unsigned: The names that are never negative.
+
+    Returns:
+        The rest, which reads each part by a name that is the part's own formula; and for each
+        part whether it is never negative.
+    """
+    roles = tuple(
+        (True, x >= 0) if isinstance(x, float) else (x in fixed, x in unsigned)
+        for x in formula.operands
+    )
+    rest, signs = _fold_form(formula.form, roles)
+
+    def filled(operand: Any) -> Any:
+        if isinstance(operand, Formula):
+            return Formula(operand.form, tuple(map(filled, operand.operands)))
+        return operand if isinstance(operand, float) else formula.operands[operand]
+
+    return filled(rest), {filled(part): sign for part, sign in signs.items()}
 
 
-def tree_value(tree: Tree, look_up: Callable[[Any], Any]) -> Any:
-    if not isinstance(tree, tuple):
-        return look_up(tree) if isinstance(tree, str) else tree
-    operation, *parts = tree
-    if operation == "fixed":
-        return look_up(tree)
-    function = operation if callable(operation) else _OPERATORS.get(operation)
-    return (function or elementwise(operation))(*[tree_value(part, look_up) for part in parts])
+@functools.lru_cache(maxsize=1 << 14)
+def _fold_form(form: Form, roles: tuple[tuple[bool, bool], ...]) -> tuple[Formula, dict]:
+    """As ``folded``, once for all laws of a form. Names are positions among its operands."""
+    law = function_of(form)(*(variable(at, sign) for at, (_, sign) in enumerate(roles)))
+    fixed = {at for at, (is_fixed, _) in enumerate(roles) if is_fixed}
+    law = _regrouped(law, _fixed_nodes(law, fixed))
+    fixed_nodes, signs = _fixed_nodes(law, fixed), {}
+
+    def taken_out(value: Any) -> Any:
+        is_part = isinstance(value, Expression) and id(value) in fixed_nodes
+        if not is_part or value.operation == "input" or value.kind != "float":
+            return value
+        signs[part := Formula.of(value)] = value.never_negative
+        return variable(part)
+
+    def rule(node: Expression, made: list[Any]) -> Any:
+        if node.operation == "input" or (id(node) in fixed_nodes and node.kind == "float"):
+            return node
+        return Expression.traced(node.operation, *map(taken_out, made))
+
+    rest = Formula.of(taken_out(transform([law], rule)[0]))
+    return rest, {part: sign for part, sign in signs.items() if part in rest.operands}
 
 
-def fixed_parts(tree: Tree) -> Iterator[Tree]:
-    if isinstance(tree, tuple) and tree[0] == "fixed":
-        yield tree
-    elif isinstance(tree, tuple):
-        for part in tree[1:]:
-            yield from fixed_parts(part)
+def _fixed_nodes(law: Any, fixed: Container[int]) -> set[int]:
+    """The identities of the nodes that read only fixed inputs."""
+    found: set[int] = set()
+    for node in nodes([law]):
+        if node.operation == "input":
+            is_fixed = node.arguments[0] in fixed
+        else:
+            is_fixed = all(id(x) in found for x in node.arguments if isinstance(x, Expression))
+        if is_fixed:
+            found.add(id(node))
+    return found
 
 
-def _as_tree(value: Any) -> Tree:
-    if not isinstance(value, Expression):
-        return value
-    if value.operation == "input":
-        return value.arguments[0]
-    safe = value.operation == "+" and value.never_negative
-    return ("safe sum" if safe else value.operation, *map(_as_tree, value.arguments))
-
-
-def _is_fixed(tree: Tree, fixed: Container[str]) -> bool:
-    if isinstance(tree, tuple):
-        return all(_is_fixed(part, fixed) for part in tree[1:])
-    return not isinstance(tree, str) or tree in fixed
-
-
-def _is_product(tree: Tree) -> bool:
-    """A square is left whole, since that is how a power takes few steps."""
-    return isinstance(tree, tuple) and tree[0] in ("*", "/") and tree[1] != tree[2]
-
-
-def _factors(tree: Tree, above: bool = True) -> Iterator[tuple[Tree, bool]]:
-    """Each factor, and whether it stands above the line."""
-    if _is_product(tree):
-        yield from _factors(tree[1], above)
-        yield from _factors(tree[2], above == (tree[0] == "*"))
-    else:
-        yield tree, above
-
-
-def _regrouped(tree: Tree, fixed: Container[str]) -> Tree:
+def _regrouped(law: Any, fixed_nodes: set[int]) -> Any:
     """Gather the fixed factors of each product.
 
     That changes the rounding, so it stops at a difference, a comparison or a step function, where
     the last digit can decide.
     """
-    if not isinstance(tree, tuple) or _is_fixed(tree, fixed):
-        return tree
-    if not _is_product(tree):
-        smooth = tree[0] in ("safe sum", "*", "sqrt", "exp", "where")
-        smooth = smooth or tree[0] == "**" and _is_fixed(tree[2], fixed)
-        return (tree[0], *(_regrouped(part, fixed) for part in tree[1:])) if smooth else tree
-    groups: dict[tuple[bool, bool], list[Tree]] = {}
-    for factor, above in _factors(tree):
-        groups.setdefault((_is_fixed(factor, fixed), above), []).append(_regrouped(factor, fixed))
 
-    def quotient(above: list[Tree], below: list[Tree]) -> Tree:
-        top, bottom = (
-            functools.reduce(lambda *pair: ("*", *pair), factors or [1.0])
-            for factors in (above, below)
-        )
-        return ("/", top, bottom) if below else top
+    def is_fixed(value: Any) -> bool:
+        return not isinstance(value, Expression) or id(value) in fixed_nodes
 
-    fixed_above, fixed_below, above_line, below_line = (
-        groups.get((is_fixed, above), []) for is_fixed in (True, False) for above in (True, False)
-    )
-    constant = [quotient(fixed_above, fixed_below)] if fixed_above or fixed_below else []
-    return quotient(constant + above_line, below_line)
+    def rule(node: Expression, made: list[Any]) -> Factors:
+        if node.operation == "input" or is_fixed(node):
+            return [(node, True)]
+        factors = [x if isinstance(x, list) else [(x, True)] for x in made]
+        if node.operation in ("*", "/"):
+            flipped = node.operation == "/"
+            return factors[0] + [(factor, above != flipped) for factor, above in factors[1]]
+        harmless = node.operation in ("sqrt", "exp", "where")
+        harmless |= node.operation == "+" and node.never_negative  # its terms cannot cancel
+        harmless |= node.operation == "**" and is_fixed(node.arguments[1])
+        if not harmless:
+            return [(node, True)]
+        return [(Expression.traced(node.operation, *map(product, factors)), True)]
+
+    def product(factors: Factors) -> Any:
+        constant = [entry for entry in factors if is_fixed(entry[0])]
+        moving = [entry for entry in factors if not is_fixed(entry[0])]
+        return _quotient([(_quotient(constant), True), *moving] if constant else moving)
+
+    return product(transform([law], rule)[0]) if isinstance(law, Expression) else law
 
 
-def _marked(tree: Tree, fixed: Container[str]) -> Tree:
-    if not isinstance(tree, tuple):
-        return tree
-    if tree[0] not in _CONDITIONS and _is_fixed(tree, fixed):
-        return ("fixed", tree)
-    return (tree[0], *(_marked(part, fixed) for part in tree[1:]))
+def _quotient(factors: Factors) -> Any:
+    above = [factor for factor, is_above in factors if is_above]
+    below = [factor for factor, is_above in factors if not is_above]
+    top = functools.reduce(operator.mul, above) if above else 1.0
+    return top / functools.reduce(operator.mul, below) if below else top

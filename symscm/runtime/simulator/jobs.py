@@ -2,7 +2,6 @@
 
 import collections
 import math
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
@@ -10,60 +9,66 @@ from typing import Any
 
 import numpy as np
 
-from ..equations import CLOCK
-from ..errors import SymscmError, check_count, random_generator
-from ..events import LONGEST_CASCADE
 from ..memory import allocate, private_zeros
 from ..progress import Progress
 from .driver import (
     BAD_RATE,
     CANCELLED,
     FAULTY_LANE,
+    FINISHED,
     LIST_FULL,
     LISTED,
     POINTS_DONE,
-    TOO_MANY_EVENTS,
-    driver,
+    Kernel,
+    drive,
 )
-from .lanes import LANES, kernel_workspace
-from .network import EQUATIONS
-from .step import (
-    CASCADE_ROW,
-    FIRST_WORLD_ROW,
-    ROW_KEYS,
-    SET_BY_EVENTS,
-    TIME_ROW,
-    WORLD_SIZE,
-    propensity,
-)
+from .faults import fault, too_long
+from .lanes import NARROW, VECTOR, lane_count, lane_kernel
+from .layout import FIRST_WORLD_ROW, Layout
+from .tree import clock_kernel, new_tree
 
 CHUNK_BYTES = 16_000_000
+# Steps before a run's length is judged: about a second's work, without and with a window.
+PATIENCE, PATIENCE_WITH_WINDOWS = 30_000_000, 1_000_000
 
 
 @dataclass(frozen=True)
 class Job:
     """Some runs to simulate. A run depends on its number and the key, never on its chunk."""
 
-    starts: np.ndarray  # the rows of one world or of two; for all runs, or for each
-    key: np.ndarray
+    layout: Layout
+    worlds: int
+    starts: np.ndarray  # (run or 1, row): the rows of all the worlds
+    key: np.ndarray  # the four words that all runs' random streams are derived from
     runs: range
     start_time: float
     times: np.ndarray
-    rows: np.ndarray  # the rows to record
+    rows: np.ndarray  # the rows to record, counted from the first world's first
     max_events: float
+
+    @property
+    def lanes(self) -> int:
+        return lane_count(self.layout) if self.layout.in_lanes else 1
 
     def chunks(self, count: int = 1) -> Iterator["Job"]:
         """At least ``count`` parts where there are runs enough, each of a bounded size."""
         fitting = CHUNK_BYTES // (8 * len(self.times) * max(len(self.rows), 1))
-        size = max(min(max(fitting, 8 * LANES), math.ceil(len(self.runs) / count)), 1)
+        size = max(min(max(fitting, 8 * self.lanes), math.ceil(len(self.runs) / count)), 1)
         for first in range(0, len(self.runs), size):
             starts = self.starts[first : first + size] if len(self.starts) > 1 else self.starts
             yield replace(self, starts=starts, runs=self.runs[first : first + size])
 
-
-def random_key(seed: Any) -> np.ndarray:
-    """The four words that all runs' streams are derived from. ``seed`` may be a Generator."""
-    return random_generator(seed).integers(2**64, size=4, dtype=np.uint64)
+    def kernel(self, listing: bool) -> Kernel:
+        layout = self.layout
+        if layout.in_lanes:
+            width = NARROW if len(self.runs) <= NARROW else VECTOR
+            address = lane_kernel(layout, self.worlds, width, listing)
+        else:
+            address, width = clock_kernel(layout, self.worlds), 1
+        patience = PATIENCE_WITH_WINDOWS if layout.looks_ahead else PATIENCE
+        return Kernel(
+            address, self.lanes, width, bool(layout.derivatives), not layout.looks_ahead, patience
+        )
 
 
 def run_chunk(
@@ -73,73 +78,41 @@ def run_chunk(
     events: np.ndarray | None = None,
 ) -> np.ndarray | None:
     """The recorded rows as (run, time, row), or None if ``events`` was too short for the list."""
-    worlds = job.starts.shape[1] // WORLD_SIZE
+    layout, lanes = job.layout, job.lanes
     paths = allocate((len(job.runs), len(job.times), len(job.rows))) if paths is None else paths
     signals = np.zeros(4, np.int64) if signals is None else signals
-    state = private_zeros((FIRST_WORLD_ROW + worlds * WORLD_SIZE) * LANES)
-    status = driver(worlds, events is not None)(
+    state = private_zeros((FIRST_WORLD_ROW + job.worlds * layout.size) * lanes)
+    status = drive(
+        job.kernel(listing=events is not None),
+        None if layout.in_lanes else new_tree(layout, job.worlds),
         state,
         state.view(np.uint64),
-        kernel_workspace(worlds),
-        private_zeros(3 * LANES).view(np.int64).reshape(LANES, 3),
+        private_zeros(3 * lanes).view(np.int64).reshape(lanes, 3),
         job.starts,
         job.key,
         job.runs.start,
         job.start_time,
         job.times,
-        FIRST_WORLD_ROW + job.rows,
+        (FIRST_WORLD_ROW + job.rows).astype(np.uint64),
         paths,
         np.zeros((0, 2)) if events is None else events,
         job.max_events,
         signals,
     )
-    if status in (BAD_RATE, TOO_MANY_EVENTS):
-        raise _fault(state.reshape(-1, LANES)[:, signals[FAULTY_LANE]], status, job)
-    return None if status == LIST_FULL else paths
+    if status in (FINISHED, LIST_FULL):
+        return paths if status == FINISHED else None
+    column = state.reshape(-1, lanes)[:, signals[FAULTY_LANE]]
+    if status == BAD_RATE:
+        raise fault(layout, job.worlds, column)
+    raise too_long(layout, job.worlds, column, job.times[-1], job.max_events)
 
 
-def _fault(column: np.ndarray, status: int, job: Job) -> SymscmError:
-    now = column[TIME_ROW]
-    worlds = [
-        dict(zip(ROW_KEYS, rows, strict=True)) | {CLOCK: now}
-        for rows in column[FIRST_WORLD_ROW:].reshape(-1, WORLD_SIZE)
-    ]
-    with np.errstate(all="ignore"):
-        rates = [(propensity(r, world), r, world) for world in worlds for r in EQUATIONS.reactions]
-    if status == TOO_MANY_EVENTS:
-        rate, reaction, _ = max(rates, key=lambda entry: entry[0])
-        return SymscmError(
-            f"Stopped at time {now:.6g} of {job.times[-1]:g}: reaction {reaction.name} fires "
-            f"{rate:.3g} times per unit of time, so one run would take over {job.max_events:.0e} "
-            "events. If the network explodes, ask for an earlier time. Otherwise lower "
-            "molecules_per_unit, use method='ode', or raise max_events."
-        )
-    if column[CASCADE_ROW] > LONGEST_CASCADE:
-        return SymscmError(
-            f"At time {now:.6g} events trigger each other without end. Break the loop."
-        )
-    for world in worlds:
-        for name in (name for name in EQUATIONS.changing if name in SET_BY_EVENTS):
-            if world[name] < 0 or world[name] % 1:
-                return SymscmError(
-                    f"At time {now:.6g} an event sets {name} to {world[name]:g}, which is no "
-                    "count. Round it with floor()."
-                )
-    rate, reaction, world = max(rates, key=lambda entry: entry[0] if entry[0] >= 0 else math.inf)
-    read = ", ".join(f"{name} = {world[name]:g}" for name in EQUATIONS.reads(reaction.rate) if name)
-    return SymscmError(
-        f"At time {now:.6g} the rate of reaction {reaction.name} is {rate:g} ({read}). A rate must "
-        "be finite and not negative: correct the law, or write each direction as a reaction."
-    )
-
-
-def thread_count(threads: int | None) -> int:
-    if threads is None and hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    if threads is None:
-        return os.cpu_count() or 1
-    check_count("threads", threads)
-    return threads
+def moments(job: Job, signals: np.ndarray | None = None) -> tuple[int, np.ndarray, np.ndarray]:
+    """A chunk's number of runs, and its mean and sum of squared deviations as (time, row)."""
+    paths: Any = run_chunk(job, None, signals)
+    mean = paths.mean(0)
+    paths -= mean
+    return len(paths), mean, np.einsum("rts,rts->ts", paths, paths)
 
 
 def on_threads(
@@ -168,17 +141,17 @@ def on_threads(
             progress.close()
 
 
-def record(job: Job, threads: int | None = None) -> np.ndarray:
+def record(job: Job, threads: int) -> np.ndarray:
     """Every run's recorded rows, as (run, time, row)."""
     paths = allocate((len(job.runs), len(job.times), len(job.rows)))
-    count = thread_count(threads)
 
     def work(chunk: Job, signals: np.ndarray) -> None:
         run_chunk(chunk, paths[chunk.runs.start - job.runs.start :][: len(chunk.runs)], signals)
 
     # More parts than threads even out the load, if each part can keep its lanes busy.
-    parts = count * min(max(len(job.runs) // (count * 32 * LANES), 1), 4) if count > 1 else 1
-    collections.deque(on_threads(job, job.chunks(parts), work, count), maxlen=0)
+    for_each = min(max(len(job.runs) // (threads * 32 * job.lanes), 1), 4)
+    parts = threads * for_each if threads > 1 else 1
+    collections.deque(on_threads(job, job.chunks(parts), work, threads), maxlen=0)
     return paths
 
 

@@ -17,25 +17,12 @@ from scipy import stats
 
 import symscm
 from symscm import SymscmError
-from symscm.codegen import simulator
-from symscm.codegen.importing import import_generated
-from symscm.queries import simulation
-from symscm.queries.modules import module_key
+from symscm.queries.modules import equations_of
+from symscm.runtime.simulator.layout import layout_of
 from tests import corpora
 from tests.oracles import assert_alike, assert_follows, needs_corpora, split_coupling
 
 SMALL = "A0 => A; a*A0; A => A0; A; => B; 2*A/(1 + A); B => ; B; a = 2; A0 = 6; A = 0; B = 0"
-
-
-@pytest.fixture(params=simulator.KERNELS)
-def kernel(request, monkeypatch):
-    """Makes the library use one kernel, whatever the size of the network."""
-
-    def simulator_of(network):
-        source = functools.partial(simulator.simulator_source, network, request.param)
-        return import_generated(module_key(network), request.param, source)
-
-    monkeypatch.setattr(simulation, "simulator_of", simulator_of)
 
 
 @needs_corpora
@@ -272,7 +259,7 @@ def test_a_large_network_uses_the_tree_and_has_exact_laws():
         for r in (symscm.Reaction(None, x, mean), symscm.Reaction(x, None, x))
     ]
     network = symscm.Network("large", reactions, dict.fromkeys(species, 0))
-    assert "count_up_to" in simulator.simulator_source(network)
+    assert not layout_of(equations_of(network)).in_lanes
     paths = symscm.simulate(network, [1], 2000, seed=0)
     for at in (0, 150, 255, 256, 299):
         assert_follows(paths[f"x{at}"], stats.poisson(means[at] * (1 - 1 / math.e)))
@@ -386,7 +373,7 @@ def test_dask_gives_the_same_bits_without_a_shared_disk_and_past_a_killed_worker
                 remote_questions(network, client),
             )
         )
-        assert list((tmp_path / "elsewhere").rglob("*gillespie.py"))
+        assert list((tmp_path / "elsewhere").rglob("code.o"))
         submit = functools.partial(client.get_executor(pure=False).submit, die_on_the_first_chunk)
         mortal = types.SimpleNamespace(submit=submit)
         remote = symscm.simulate(network, [5000], 2000, seed=0, executor=mortal)

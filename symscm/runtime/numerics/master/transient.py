@@ -97,7 +97,8 @@ def _switch_times(chain: Chain, since: float, until: float) -> list[float]:
     times = {since, until}
     for setting in chain.settings if timed else ():
         times.update(
-            float(chain.equations.apply(law, setting.values)) for law in chain.equations.alarms
+            float(chain.equations.apply(law, setting.values))
+            for law in chain.equations.switch_times
         )
     return sorted(time for time in times if since <= time <= until)
 
