@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from symscm.network import Network
-from symscm.queries.modules import simulator_of
 from symscm.queries.remote import spread_over
 from symscm.queries.results import Counterfactual
 from symscm.queries.simulation import labelled, twins
@@ -84,7 +83,7 @@ def counterfactual(
             species=species,
             runs=runs,
             inference=inference,
-            spread=executor and spread_over(executor, simulator_of(network)),
+            spread=spread_over(executor),
         )
     elif time is None or len(table) or method not in ("auto", "paths"):
         raise SymscmError(

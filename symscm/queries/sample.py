@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from symscm.network import Network
-from symscm.queries.modules import simulator_of
 from symscm.queries.remote import spread_over
 from symscm.queries.worlds import model_of
 from symscm.runtime.interventions import Do
@@ -40,7 +39,7 @@ def sample(
         A row for each cell. ``attrs`` has the ``method``, its ``reason`` and its ``error_bound``.
     """
     model = model_of(network)
-    spread = executor and spread_over(executor, simulator_of(network))
+    spread = spread_over(executor)
     outcome = model.sample(draws, do, method, seed, species=species, spread=spread)
     (columns,) = outcome.worlds
     cells = pd.DataFrame({name: np.broadcast_to(x[0], draws) for name, x in columns.items()})

@@ -17,10 +17,9 @@ def run_from(
     names = question.factual.equations.changing
     if whole := question.factual.whole:
         settings = [replace(each, values=whole.setting.values | each.values) for each in settings]
-    runner = question.simulator().Runner(
-        times, runs, question.random, names, spread=question.spread
-    )
-    return runner._phase(list(settings), runner.times, names, 0)
+    return question.simulator().advance(
+        settings, times, runs, question.random, species=names, spread=question.spread
+    )[0]
 
 
 def snapshots_at_time(question: Question, runs: int) -> np.ndarray:
