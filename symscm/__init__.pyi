@@ -30,6 +30,7 @@ from .queries.simulation import (
     sweep as sweep,
     twins as twins,
 )
+from .queries.units import in_units as in_units
 from .queries.validate import validate as validate
 from .runtime.errors import (
     NoEquilibriumError as NoEquilibriumError,

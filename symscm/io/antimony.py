@@ -12,6 +12,8 @@ from collections import Counter
 from pathlib import Path
 from types import ModuleType
 
+import libsbml
+
 from symscm.io.files import read_model_text
 from symscm.io.sbml.document import check_supported, open_document
 from symscm.io.sbml.submodels import flatten
@@ -101,7 +103,7 @@ class _Source:
         flatten(document, path.parent)
         check_supported(document.getModel())
         copy = self.scratch / f"{len(self._files)}.xml"
-        copy.write_text(document.toSBML(), "utf-8")
+        libsbml.writeSBMLToFile(document, str(copy))
         self._files.append(path)
         self.lines.append(f'import "{copy.as_posix()}"')
         self._origins.append(f"1 of {path.name}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,11 @@ def number(text: str, entry: str) -> float:
         ) from None
 
 
+def quantity(text: str, entry: str) -> float | str:
+    """A number, or one with a unit such as 5nM, which the library reads."""
+    return text if re.fullmatch(r"[-+.\de]*\d *[^\W\de][\w/]*", text) else number(text, entry)
+
+
 def pairs(entries: Iterable[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for entry in entries:
@@ -36,13 +42,13 @@ def pairs(entries: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def numbers(entries: Iterable[str]) -> dict[str, float]:
-    return {name: number(text, f"{name}={text}") for name, text in pairs(entries).items()}
+def numbers(entries: Iterable[str]) -> dict[str, float | str]:
+    return {name: quantity(text, f"{name}={text}") for name, text in pairs(entries).items()}
 
 
 def interventions(options: Namespace) -> list[tuple[str, Any]]:
     forms: dict[str, Any] = {
-        "do": float,
+        "do": lambda value: value,
         "scale": Scale,
         "initial": Initial,
         "reservoir": Reservoir,
@@ -58,7 +64,7 @@ def interventions(options: Namespace) -> list[tuple[str, Any]]:
         value, at, rate = text.partition("@")
         if not at:
             raise SymscmError(f"{entry!r} needs the rate to change, as in K3=25@v_act_K3_E1.")
-        actions.append((name, Target(number(value, entry), rate.strip())))
+        actions.append((name, Target(quantity(value, entry), rate.strip())))
     return actions
 
 
@@ -76,6 +82,12 @@ def observation(options: Namespace, network: Network) -> dict[str, Any]:
         noise = dict.fromkeys(names, number(entry, "--noise")) | noise
     observed = options.observed or numbers(options.observe)
     return {"observed": observed, "noise": noise, "given": numbers(options.given)}
+
+
+def in_units(result: Any, options: Namespace, network: Network) -> Any:
+    if options.results_in == "molecules" and not options.labels:
+        return result
+    return symscm.in_units(network, result, options.results_in, options.labels)
 
 
 def measurements(options: Namespace) -> dict[str, Any]:

@@ -15,7 +15,10 @@ from symscm.runtime.methods import method_names
 
 
 def _interventions(command: argparse.ArgumentParser) -> None:
-    group = command.add_argument_group("interventions, each of which can be repeated")
+    group = command.add_argument_group(
+        "interventions, each of which can be repeated",
+        "An amount may have a unit, as in ERK=20nM or ERK=0.5own. Display names work too.",
+    )
     for option, example, meaning in (
         ("--do", "NAME=X", "hold a species, or set an input or a rate"),
         ("--scale", "NAME=FACTOR", "multiply a rate or an input"),
@@ -79,6 +82,16 @@ def _outcome(command: argparse.ArgumentParser) -> None:
     )
 
 
+def _units(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--results-in",
+        default="molecules",
+        metavar="UNIT",
+        help="own (the file's), concentration, or a molar unit such as nM (default molecules)",
+    )
+    command.add_argument("--labels", action="store_true", help="show species by display name")
+
+
 def _table(command: argparse.ArgumentParser) -> None:
     where = command.add_mutually_exclusive_group()
     where.add_argument("--json", action="store_true", help="print JSON")
@@ -111,8 +124,10 @@ def parser() -> argparse.ArgumentParser:
     option("--fragment", action="store_true", help="as LaTeX without a preamble")
     option("--json", action="store_true", help="theta and the means, as JSON")
     option("-o", "--output", metavar="FILE")
-    command("equilibrium", "find the deterministic steady state", _interventions, _table)
-    option = command("simulate", "simulate trajectories", _interventions, _seed, _cluster, _table)
+    command("equilibrium", "find the deterministic steady state", _interventions, _units, _table)
+    option = command(
+        "simulate", "simulate trajectories", _interventions, _seed, _cluster, _units, _table
+    )
     option("--until", type=float, required=True, metavar="TIME")
     option(
         "--points",
@@ -133,11 +148,24 @@ def parser() -> argparse.ArgumentParser:
     )
     option("--plot", metavar="FILE", help="draw the trajectories")
     command(
-        "sample", "draw cells at equilibrium", _interventions, _draws, _method, _cluster, _table
+        "sample",
+        "draw cells at equilibrium",
+        _interventions,
+        _draws,
+        _method,
+        _cluster,
+        _units,
+        _table,
     )
     asking = (_observations, _interventions, _draws)
     option = command(
-        "counterfactual", "what would these cells have been?", *asking, _method, _cluster, _table
+        "counterfactual",
+        "what would these cells have been?",
+        *asking,
+        _method,
+        _cluster,
+        _units,
+        _table,
     )
     option("--time", type=float, help="when the cells were observed, if not at equilibrium")
     option(
@@ -160,8 +188,8 @@ def parser() -> argparse.ArgumentParser:
         _method,
         _table,
     )
-    option("--above", type=float, metavar="X")
-    option("--below", type=float, metavar="X")
+    option("--above", metavar="X")
+    option("--below", metavar="X")
     option("--treated", action="store_true", help="the cells were observed under the intervention")
     option = command("mediation", "direct and indirect effects", _outcome, *asking, _table)
     option("--through", nargs="+", required=True, metavar="NAME")

@@ -45,6 +45,7 @@ def derive(network: Network, options: Namespace) -> None:
 
 def equilibrium(network: Network, options: Namespace) -> None:
     amounts = symscm.equilibrium(network, arguments.do(options))
+    amounts = arguments.in_units(amounts, options, network)
     show(amounts.rename_axis("species").to_frame(), options, notes=amounts.attrs["notes"])
 
 
@@ -71,7 +72,7 @@ def simulate(network: Network, options: Namespace) -> None:
     check_count("--points", options.points)
     times = np.linspace(0, options.until, options.points) if options.points > 1 else [options.until]
     over = {
-        name: [arguments.number(x, text) for x in text.split(",")]
+        name: [arguments.quantity(x, text) for x in text.split(",")]
         for name, text in arguments.pairs(options.sweep).items()
     }
     shared = _options(options, "runs", "seed", "threads", "species", "start")
@@ -82,8 +83,9 @@ def simulate(network: Network, options: Namespace) -> None:
         shared |= _options(options, "method", "summary")
     with arguments.cluster(options) as executor:
         paths = simulator(network, times=times, do=do, executor=executor, **shared)
+    paths = arguments.in_units(paths, options, network)
     if options.plot:
-        save_figure(symscm.plot_trajectories(paths, options.species), options.plot)
+        save_figure(symscm.plot_trajectories(paths, options.species and list(paths)), options.plot)
     show(paths.to_dataframe(), options)
 
 
@@ -98,7 +100,7 @@ def sample(network: Network, options: Namespace) -> None:
             executor=executor,
         )
     print("Drawn by {method}, because {reason}.".format(**cells.attrs), file=sys.stderr)
-    show(cells, options, **cells.attrs)
+    show(arguments.in_units(cells, options, network), options, **cells.attrs)
 
 
 def _question(network: Network, options: Namespace, *keys: str) -> dict[str, Any]:
@@ -112,6 +114,7 @@ def counterfactual(network: Network, options: Namespace) -> None:
         ask = symscm.fit(network, options.fit_to, options.seed).counterfactual
     with arguments.cluster(options) as executor:
         answer = ask(do=arguments.do(options), executor=executor, **question)
+    answer = arguments.in_units(answer, options, network)
     print(*answer.notes, sep="\n", file=sys.stderr)
     if options.plot:
         save_figure(answer.plot(), options.plot)
@@ -120,7 +123,9 @@ def counterfactual(network: Network, options: Namespace) -> None:
 
 
 def causation(network: Network, options: Namespace) -> None:
-    question = _question(network, options, "method", "above", "below", "treated")
+    question = _question(network, options, "method", "treated")
+    for side, text in _options(options, "above", "below").items():
+        question[side] = None if text is None else arguments.quantity(text, f"--{side}")
     shares = symscm.causation(network, arguments.do(options), options.on, **question)
     show(shares.rename_axis("of").to_frame(), options, **shares.attrs)
 

@@ -10,18 +10,20 @@ import pandas as pd
 from symscm.network import Network
 from symscm.queries.counterfactual import counterfactual
 from symscm.queries.tables import Observed
+from symscm.queries.units import accepts_units
 from symscm.queries.worlds import model_of, world_of
 from symscm.runtime.errors import SymscmError
 from symscm.runtime.interventions import Do, Scale, both_worlds
 
 
+@accepts_units
 def causation(
     network: Network,
     do: Do,
     target: str,
     *,
-    above: float | None = None,
-    below: float | None = None,
+    above: Any = None,
+    below: Any = None,
     observed: Observed = None,
     treated: bool = False,
     draws: int = 10_000,

@@ -14,6 +14,7 @@ from symscm.queries.remote import spread_over
 from symscm.queries.results import Counterfactual
 from symscm.queries.simulation import labelled, twins
 from symscm.queries.tables import Observed, as_table
+from symscm.queries.units import accepts_units
 from symscm.queries.worlds import model_of
 from symscm.runtime.errors import SymscmError
 from symscm.runtime.explanations.prior import Prior
@@ -22,6 +23,7 @@ from symscm.runtime.observations import Noise
 from symscm.runtime.verdicts import Outcome, Verdict
 
 
+@accepts_units
 def counterfactual(
     network: Network,
     observed: Observed,

@@ -10,11 +10,13 @@ import pandas as pd
 from symscm.network import Network
 from symscm.queries.results import interval
 from symscm.queries.tables import Observed, as_table
+from symscm.queries.units import accepts_units
 from symscm.queries.worlds import model_of
 from symscm.runtime.errors import SymscmError
 from symscm.runtime.interventions import Do, by_names
 
 
+@accepts_units
 def mediation(
     network: Network,
     do: Do,

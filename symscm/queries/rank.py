@@ -13,6 +13,7 @@ from symscm.presentation.display import described
 from symscm.queries.counterfactual import counterfactual
 from symscm.queries.results import interval
 from symscm.queries.tables import Observed, as_table
+from symscm.queries.units import accepts_units
 from symscm.queries.worlds import model_of
 from symscm.runtime.errors import NoEquilibriumError, SymscmError, random_generator, unknown_name
 from symscm.runtime.interventions import Do, Scale, by_names
@@ -20,6 +21,7 @@ from symscm.runtime.methods.auto import NoMethodError
 from symscm.runtime.progress import Progress
 
 
+@accepts_units
 def rank(
     network: Network,
     target: str,

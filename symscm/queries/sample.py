@@ -10,10 +10,12 @@ import pandas as pd
 
 from symscm.network import Network
 from symscm.queries.remote import spread_over
+from symscm.queries.units import accepts_units
 from symscm.queries.worlds import model_of
 from symscm.runtime.interventions import Do
 
 
+@accepts_units
 def sample(
     network: Network,
     draws: int,

@@ -16,6 +16,7 @@ from symscm.network import Network
 from symscm.network.algebra import fresh_name
 from symscm.queries.modules import simulator_of
 from symscm.queries.remote import spread_over
+from symscm.queries.units import accepts_units
 from symscm.runtime.equations import CLOCK, Equations
 from symscm.runtime.errors import SymscmError, check_count, unknown_name
 from symscm.runtime.interventions import (
@@ -29,6 +30,7 @@ from symscm.runtime.numerics.ode import TOLERANCE
 from symscm.runtime.simulator.limits import MAX_EVENTS
 
 
+@accepts_units
 def simulate(
     network: Network,
     times: Any,
@@ -90,6 +92,7 @@ def simulate(
     )
 
 
+@accepts_units
 def twins(
     network: Network,
     times: Any,
@@ -133,6 +136,7 @@ def twins(
     )
 
 
+@accepts_units
 def events(
     network: Network, until: float, seed: Any = None, do: Do | None = None, run: int = 0
 ) -> pd.DataFrame:
@@ -145,6 +149,7 @@ def events(
     )
 
 
+@accepts_units
 def sweep(
     network: Network,
     over: Mapping[Any, Any],

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from symscm.io.tables import read_table
 from symscm.network import Network
+from symscm.queries.units import read_cells_table
 
 Observed: TypeAlias = Mapping[Any, Any] | pd.DataFrame | str | os.PathLike[str] | None
 
@@ -20,4 +20,4 @@ def as_table(network: Network, observed: Observed) -> Any:
         return {} if observed is None else observed
     readable = [symbol.name for symbol in (*network.species, *network.outputs)]
     settable = [f"do_{symbol.name}" for symbol in (*network.species, *network.parameters)]
-    return read_table(observed, [*readable, *settable])
+    return read_cells_table(network, observed, [*readable, *settable])

@@ -20,6 +20,7 @@ from symscm.queries.results import Counterfactual
 from symscm.queries.sample import sample
 from symscm.queries.scoring import coverage, crps
 from symscm.queries.simulation import simulate
+from symscm.queries.units import accepts_units
 from symscm.queries.worlds import World, world_of
 from symscm.runtime.errors import SymscmError, check_count, random_generator
 from symscm.runtime.interventions import Do, Scale
@@ -59,6 +60,7 @@ class Validation(Displayed):
         return [*(part for titled in self.tables.items() for part in titled), *self.notes]
 
 
+@accepts_units
 def validate(
     network: Network, do: Do | None = None, runs: int | None = None, seed: Any = 0
 ) -> Validation:

@@ -2,18 +2,14 @@ import subprocess
 import sys
 
 import numpy as np
-import pandas as pd
 import pytest
-import sympy
 
 import symscm
-from symscm import Network, Reaction, SymscmError, SymscmWarning
-from symscm.io.tables import read_table
+from symscm import SymscmError
 from tests import corpora
 from tests.oracles import needs_corpora
 
 CLEAN = "model tier\n  A => B; k*A\n  B => A; B\n  A = 10; B = 0; k = 3\nend\n"
-A, B, k = sympy.symbols("A B k")
 
 
 @needs_corpora
@@ -188,83 +184,34 @@ def test_saving_keeps_the_dynamics_and_never_overwrites(model, tmp_path):
         symscm.save(network, tmp_path / "saved.xml")
 
 
+def test_an_import_is_the_file_beside_its_importer(tmp_path, monkeypatch):
+    (tmp_path / "models" / "parts").mkdir(parents=True)
+    (tmp_path / "models" / "main.ant").write_text('import "parts/a.ant"\nA => ; k*A; A = 1')
+    (tmp_path / "models" / "parts" / "a.ant").write_text('import "rates.ant" // k\n')
+    (tmp_path / "models" / "parts" / "rates.ant").write_text("k = 2")
+    (tmp_path / "rates.ant").write_text("k = 9")
+    monkeypatch.chdir(tmp_path)
+    assert symscm.load("models/main.ant").parameters["k"] == 2
+
+
 @pytest.mark.parametrize(
-    ("build", "message"),
+    ("part", "message"),
     [
-        (lambda: Reaction(A, B, "k*A"), "number or a SymPy expression"),
-        (lambda: Reaction("A", B, k), "number or a SymPy expression"),
-        (lambda: Network("n", [Reaction(A, B, k * A)], {A: 1, B: 0}).values, "none for k"),
-        (lambda: Network("n", [Reaction(A, B, A)], {A: 1}), "uses B"),
-        (
-            lambda: Network("n", [Reaction(A, B, sympy.Symbol("A", positive=True))], {A: 1, B: 0}),
-            "another symbol named A",
-        ),
-        (lambda: Network("n", [Reaction(A, B, sympy.zeta(A))], {A: 1, B: 0}), "zeta"),
-        (lambda: Network("n", [Reaction(A, B, A)], {A: 1, B: 0}, {A: 2}), "More than one"),
-        (
-            lambda: Network("n", [Reaction(A, B, A)], {A: k, B: 0}, {k: A}),
-            "defined from each other",
-        ),
-        (lambda: symscm.equilibrium("mapk"), "symscm.load"),
+        ("J: A => ; A\nJ: => A; 1", "J labels 2"),
+        ("K: => A; 1", "K labels 2"),
+        ("x = 1\ny = = 2", "Line 2 of part.ant"),
+        ("x = 1\nA → B; 1", "Line 2 of part.ant"),
+        ('import "none.ant"', "Line 1 of part.ant imports none.ant"),
+        ("x = 1\ny = 2\nz = 3", "Line 3:"),
     ],
 )
-def test_bad_networks(build, message):
+def test_an_imported_file_is_checked_like_the_main_one(model, tmp_path, part, message):
+    (tmp_path / "part.ant").write_text(part, "utf-8")
     with pytest.raises(SymscmError, match=message):
-        build()
+        model('import "part.ant"\nK: A => ; A\nA = = 1')
 
 
-def test_a_network_is_immutable(mapk):
-    with pytest.raises(AttributeError):
-        mapk.name = "other"
-    with pytest.raises(TypeError):
-        mapk.parameters["v_inh_K"] = 3
-
-
-NAMES = ["K3", "K", "do_E1"]
-TABLE = pd.DataFrame({"K3": [50, 1234.5], "K": [88.25, np.nan]})
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "K3,K\n50,88.25\n1234.5,\n",
-        "\ufeffK3;K\r\n50;88,25\r\n1.234,5;NA\r\n",
-        " k3 \t K\t\n\n50\t88.25\t\n\t\t\n1 234.5\tn/a\t\n",
-        'My cells, K day 3\n\nK3, K\n50, "88,25"\n"1234,5", \n',
-        'sep=,\n,K3,K\n0,5e1,88.25\n1,"1,234.5",\n',
-    ],
-)
-def test_tables_as_people_save_them(tmp_path, text):
-    (tmp_path / "cells.csv").write_bytes(text.encode())
-    pd.testing.assert_frame_equal(read_table(tmp_path / "cells.csv", NAMES), TABLE)
-
-
-def test_a_workbook_with_a_title_and_a_label_column(tmp_path):
-    with pd.ExcelWriter(tmp_path / "cells.xlsx") as book:
-        pd.DataFrame(["About these data"]).to_excel(book, sheet_name="notes")
-        TABLE.assign(well=["a1", "a2"]).to_excel(book, startrow=2, startcol=1, index=False)
-    with pytest.warns(SymscmWarning, match="well"):
-        pd.testing.assert_frame_equal(read_table(tmp_path / "cells.xlsx", NAMES), TABLE)
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("K3,K\n50,88\n51,high\n", "Row 3, column K: 'high' is no number"),
-        ("K3;K\n1,234;88\n", "Row 2, column K3.*decimal"),
-        ("K3;K\n1.234;88\n", "Row 2, column K3.*decimal"),
-        ("K3;K\n1.5;88,5\n", "Row 2.*decimal"),
-        ("K3,K\n50,5,88\n", "Row 2 has 3 cells"),
-        ("K3,K\n50\n", "Row 2 has 1 cells"),
-        ("K3,k3\n1,2\n", "Two columns"),
-        ("K33,K\n1,2\n", "Did you mean K3"),
-        ("K3,do_E2\n1,2\n", "Did you mean do_E1"),
-        (",K3\n,50\nTotal,50\n", "Row 3 is a summary"),
-        ("50,88\n", "Add a header row"),
-        ("K3,K\n", "no rows"),
-    ],
-)
-def test_bad_tables(tmp_path, text, message):
-    (tmp_path / "cells.csv").write_text(text)
-    with pytest.raises(SymscmError, match=f"cells.csv.*{message}"):
-        read_table(tmp_path / "cells.csv", NAMES)
+def test_antimony_imports_sbml(model, tmp_path):
+    symscm.save(model(CLEAN), tmp_path / "part.xml")
+    whole = model('import "part.xml"\nmodel whole\n x: tier()\nend')
+    assert symscm.equilibrium(whole).tolist() == pytest.approx([2.5, 7.5])

@@ -85,3 +85,35 @@ def test_the_source_is_a_name_without_its_folder(tmp_path):
     path.write_text("A => ; k*A; A = 5; k = 1")
     assert symscm.load(path).source == "decay.ant"
     assert Network("n", SWITCH, [A, B], source=str(path)).source == "decay.ant"
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: Reaction(A, B, "a*A"), "number or a SymPy expression"),
+        (lambda: Reaction("A", B, a), "number or a SymPy expression"),
+        (lambda: Network("n", [Reaction(A, B, a * A)], {A: 1, B: 0}).values, "none for a"),
+        (lambda: Network("n", [Reaction(A, B, A)], {A: 1}), "uses B"),
+        (
+            lambda: Network("n", [Reaction(A, B, sympy.Symbol("A", positive=True))], {A: 1, B: 0}),
+            "another symbol named A",
+        ),
+        (lambda: Network("n", [Reaction(A, B, sympy.zeta(A))], {A: 1, B: 0}), "zeta"),
+        (lambda: Network("n", [Reaction(A, B, A)], {A: 1, B: 0}, {A: 2}), "More than one"),
+        (
+            lambda: Network("n", [Reaction(A, B, A)], {A: a, B: 0}, {a: A}),
+            "defined from each other",
+        ),
+        (lambda: symscm.equilibrium("mapk"), "symscm.load"),
+    ],
+)
+def test_bad_networks(build, message):
+    with pytest.raises(SymscmError, match=message):
+        build()
+
+
+def test_a_network_is_immutable(mapk):
+    with pytest.raises(AttributeError):
+        mapk.name = "other"
+    with pytest.raises(TypeError):
+        mapk.parameters["v_inh_K"] = 3

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 import libsbml
 
-from symscm.network.units import AVOGADRO
+from symscm.network.units import AVOGADRO, SI_PREFIXES
 from symscm.runtime.errors import SymscmError
 
-# Each base unit as a factor, and its powers of molecules and of litres.
-_BASE_UNITS = {
-    "mole": (AVOGADRO, 1, 0),
-    "avogadro": (AVOGADRO, 1, 0),
+Reduced = tuple[float, float, float]  # a unit as a factor, and its powers of molecules and litres
+_BASE_UNITS: dict[str, Reduced] = {
+    **dict.fromkeys(("mole", "mol", "avogadro"), (AVOGADRO, 1, 0)),
+    **dict.fromkeys(("litre", "liter", "L", "l"), (1.0, 0, 1)),
+    **dict.fromkeys(("metre", "meter"), (10.0, 0, 1 / 3)),
+    "M": (AVOGADRO, 1, -1),
     "item": (1.0, 1, 0),
     "dimensionless": (1.0, 0, 0),
-    "litre": (1.0, 0, 1),
-    "liter": (1.0, 0, 1),
-    "metre": (10.0, 0, 1 / 3),
-    "meter": (10.0, 0, 1 / 3),
 }
 # A compartment with no unit is taken to be in litres if it is at most the size of a large cell.
 LARGEST_CELL_LITRES = 1e-6
@@ -132,25 +131,45 @@ class Units:
         reduced = self._reduce(self._volume(species))
         return reduced[0] if reduced and reduced[1:] == (0, 1) else None
 
-    def _reduce(self, unit: str) -> tuple[float, float, float] | None:
-        """A unit as a factor and its powers of molecules and litres, if it has no other dimension."""
+    def _reduce(self, unit: str) -> Reduced | None:
+        """A unit in molecules and litres, or None if it has another dimension."""
         definition = self._model.getUnitDefinition(unit)
-        if definition is None:
-            return _BASE_UNITS.get(unit)
-        factor, molecules, litres = 1.0, 0.0, 0.0
-        for part in definition.getListOfUnits():
-            base = _BASE_UNITS.get(libsbml.UnitKind_toString(part.getKind()))
-            if base is None:
-                return None
-            power = part.getExponentAsDouble()
-            try:
-                factor *= math.pow(base[0] * part.getMultiplier() * 10.0 ** part.getScale(), power)
-            except (ValueError, OverflowError):
-                return None
-            molecules += base[1] * power
-            litres += base[2] * power
-        usable = definition.getNumUnits() and 0 < factor < math.inf
-        return (factor, molecules, round(litres, 9)) if usable else None
+        if definition is not None and definition.getNumUnits():
+            return _product(
+                (
+                    _BASE_UNITS.get(libsbml.UnitKind_toString(part.getKind())),
+                    part.getMultiplier() * 10.0 ** part.getScale(),
+                    part.getExponentAsDouble(),
+                )
+                for part in definition.getListOfUnits()
+            )
+        # Antimony leaves a name such as nM undefined, and its product with a volume, such as nM_fL.
+        names = unit.split("_")
+        parts = [self._reduce(name) for name in names] if len(names) > 1 else [_abbreviated(unit)]
+        spelt = _product((part, 1.0, 1.0) for part in parts)
+        return spelt or (None if definition is None else _BASE_UNITS["dimensionless"])
+
+
+def _abbreviated(name: str) -> Reduced | None:
+    for prefix, size in SI_PREFIXES.items():
+        if name.startswith(prefix) and (base := _BASE_UNITS.get(name.removeprefix(prefix))):
+            return _product([(base, size, 1.0)])
+    return None
+
+
+def _product(parts: Iterable[tuple[Reduced | None, float, float]]) -> Reduced | None:
+    """The product of units, each with a multiplier and then an exponent."""
+    factor, molecules, litres = 1.0, 0.0, 0.0
+    for base, multiplier, power in parts:
+        if base is None:
+            return None
+        try:
+            factor *= math.pow(base[0] * multiplier, power)
+        except (ValueError, OverflowError):
+            return None
+        molecules += base[1] * power
+        litres += base[2] * power
+    return (factor, molecules, round(litres, 9)) if 0 < factor < math.inf else None
 
 
 def _tidy(factor: float) -> float:

@@ -147,7 +147,8 @@ class _Writer:
 
     def _compartment(self, content: SpeciesUnit, **attributes: object) -> None:
         """A compartment, in the unit of size that gives a species in it its concentration."""
-        size = "dimensionless"
+        is_plain = content.compartment is None and content.molecules == 1
+        size = None if is_plain else "dimensionless"  # no reader should take it for litres
         if content.molar:
             size = self._unit_id("litre", self._molecules(content) / AVOGADRO / content.molar)
         _add(

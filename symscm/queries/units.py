@@ -1,0 +1,343 @@
+"""Display names and units, at the edge of each query. Inside, all is ids and molecules.
+
+A unit goes with a value, as in ``{"Glc": "5 mM"}``, or with a name, as in ``"Glc (mM)"``.
+``"own"`` is the unit of the model's file, and ``"[Glc]"`` is its concentration.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+import pandas as pd
+import sympy
+
+from symscm.io.headers import Conversion
+from symscm.io.tables import read_table
+from symscm.network import TIME, Network
+from symscm.network.algebra import ONE, evaluate
+from symscm.network.units import SI_PREFIXES, SpeciesUnit
+from symscm.runtime.errors import SymscmError, listing, warn
+from symscm.runtime.interventions import Initial, Scale, Target
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_MOLAR = {p + base: size for p, size in SI_PREFIXES.items() for base in ("M", "mol/L", "mol/l")}
+_UNITS = {"molecules", "own", "concentration", *_MOLAR}
+_WITH_UNIT = re.compile(r"(?P<name>.+?)\s*[(\[](?P<unit>[^()\[\]]+)[)\]]")
+_QUANTITY = re.compile(r"\s*(?P<number>[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)\s*(?P<unit>\D\S*)\s*")
+_LEAST_ROUNDED = 10  # molecules: rounding a smaller observation would move it by over 5%
+
+# The arguments of the public queries that hold names.
+_BY_NAME = ("do", "given", "over", "observed", "noise")
+_NAMES = ("species", "target", "through", "spare", "cause", "outcome", "measured", "rank")
+
+
+def accepts_units(query: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Let a query take display names and units. Its first argument is, or has, the network."""
+    signature = inspect.signature(query)
+
+    @functools.wraps(query)
+    def translated(*positional: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        call = signature.bind(*positional, **keywords)
+        first, subject = next(iter(call.arguments.items()))
+        network = getattr(subject, "network", subject)
+        if not isinstance(network, Network):
+            return query(*positional, **keywords)
+        translator = _Translator(network)
+        translator.translate(call.arguments)
+        if subject is network and translator.changes(network.structural):
+            call.arguments[first] = _with_free_stoichiometry(network)
+        result = query(*call.args, **call.kwargs)
+        if translator.changes(_sizes(network)) and hasattr(_amounts_in(result), "attrs"):
+            _amounts_in(result).attrs["resized"] = True
+        return result
+
+    return translated
+
+
+def in_units(network: Network, result: Result, unit: str = "own", labels: bool = False) -> Result:
+    """A result with its species in another unit than molecules.
+
+    Args:
+        network: The network that was asked.
+        result: What ``equilibrium``, ``sample``, ``simulate``, ``sweep``, ``twins`` or
+            ``counterfactual`` gave, or a dict of amounts by name.
+        unit: "own" for what the model's file means by each species, "concentration" for the file's
+            unit of that, a molar unit such as "nM", or "molecules". What is no species stays as it is.
+        labels: Name the species by their display names, where those are unique.
+    """
+    _check_unit(unit)
+    amounts = _amounts_in(result)
+    if getattr(amounts, "attrs", {}).get("resized") and unit != "molecules":
+        raise SymscmError("The intervention changed a volume. Read this result in molecules.")
+    if amounts is not result:
+        answer: Any = result
+        worlds = {
+            w: in_units(network, getattr(answer, w), unit, labels) for w in ("samples", "factual")
+        }
+        return dataclasses.replace(answer, **worlds)
+    names = [name for name in amounts.keys() if name in _ids(network)]  # noqa: SIM118
+    if not names:
+        raise SymscmError(
+            "This holds no amounts by name. Convert the answer, and then summarise it."
+        )
+    species = [name for name in names if name in network.units or name in network.species]
+    unknown = [name for name in species if unit in _MOLAR and not _unit_of(network, name).molar]
+    if unknown and len(unknown) == len(species):
+        raise _no_molarity(unknown[0], unit)
+    if unknown:
+        warn(
+            f"These have no known volume in litres, and are in their own unit: {listing(unknown)}."
+        )
+    converted = amounts.copy()
+    for name in species:
+        formula = _molecules_per(network, name, "own" if name in unknown else unit)
+        converted[name] = amounts[name] / _over_time(network, name, formula, amounts)
+    if not labels:
+        return converted
+    shown = {ids[0]: label for label, ids in _ids_by_label(network).items() if len(ids) == 1}
+    renamed = {name: shown[name] for name in names if name in shown}
+    if isinstance(converted, dict):
+        return {renamed.get(name, name): x for name, x in converted.items()}  # type: ignore[return-value]
+    if isinstance(converted, pd.DataFrame):
+        return converted.rename(columns=renamed)
+    return converted.rename(renamed)
+
+
+def read_cells_table(network: Network, source: Any, names: Iterable[str]) -> pd.DataFrame:
+    """``read_table``, with headers that may be display names or have units, in molecules."""
+    return read_table(source, names, interpret=_Translator(network).column)
+
+
+class _Translator:
+    """Rewrites the arguments of one call in ids and molecules."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.intervened: set[str] = set()
+        self.sizes_read: set[sympy.Symbol] = set()
+
+    def translate(self, arguments: dict[str, Any]) -> None:
+        if isinstance(arguments.get("options"), dict):  # those that a query hands on
+            self.translate(arguments["options"])
+        for key in arguments.keys() & _NAMES:
+            arguments[key] = self._names(arguments[key])
+        for key in arguments.keys() & _BY_NAME:
+            arguments[key] = self._entries(arguments[key], key)
+        candidates = arguments.get("candidates")
+        if isinstance(candidates, Mapping):
+            arguments["candidates"] = {k: self._entries(do, "do") for k, do in candidates.items()}
+        elif isinstance(candidates, list | tuple):
+            arguments["candidates"] = [self._entries(do, "do") for do in candidates]
+        for key in arguments.keys() & {"above", "below"}:
+            arguments[key] = self.molecules(str(arguments.get("target")), arguments[key])
+        if self.changes(self.sizes_read):
+            raise SymscmError(
+                "The intervention changes a volume that a concentration rests on. Give molecules, "
+                "or change the volume with network.with_parameters."
+            )
+
+    def changes(self, parameters: Iterable[sympy.Symbol]) -> bool:
+        """Whether an intervention reaches one of these parameters."""
+        if not (self.intervened and parameters):
+            return False
+        return any(s.name in self.intervened for s in self.network.with_sources(parameters))
+
+    def parse(self, text: str) -> tuple[str, str | None]:
+        """The id and the unit that a name stands for. An unknown name is left for the query."""
+        name = self._id(text)
+        if name in _ids(self.network):
+            return name, None
+        match = _WITH_UNIT.fullmatch(text)
+        name, unit = match.groups() if match and match["unit"] in _UNITS else (text, None)
+        if name.startswith("[") and name.endswith("]"):
+            name, unit = name[1:-1].strip(), "concentration" if unit in (None, "own") else unit
+        return self._id(name), unit
+
+    def column(self, header: str) -> tuple[str, Conversion] | None:
+        """The plain header for a column of cells, and its conversion. None if it names nothing."""
+        prefix = "do_" if header.startswith("do_") and header not in _ids(self.network) else ""
+        name, unit = self.parse(header.removeprefix(prefix))
+        if name not in _ids(self.network):
+            return None
+        convert = self.molecules if prefix else self.observed_molecules
+        return prefix + name, functools.partial(convert, name, unit=unit)
+
+    def molecules(self, name: str, value: Any, unit: str | None = None, start: bool = False) -> Any:
+        """A value in molecules. Text such as "5 nM" brings its own unit."""
+        if isinstance(value, list | tuple) and any(isinstance(item, str) for item in value):
+            return [self.molecules(name, item, unit, start) for item in value]
+        if isinstance(value, str) and (match := _QUANTITY.fullmatch(value)):
+            value, unit = float(match["number"]), match["unit"]
+        if (
+            unit is None
+            or value is None
+            or isinstance(value, str)
+            or name not in _ids(self.network)
+        ):
+            return value
+        formula = _molecules_per(self.network, name, unit)
+        if not start and _varies(self.network, formula):
+            raise SymscmError(f"The volume that {name} is in changes with time. Give molecules.")
+        self.sizes_read |= formula.free_symbols
+        values = self.network.values | {TIME: 0.0}
+        factor = evaluate(formula.xreplace(self.network.outputs), values, f"The volume of {name}")
+        if hasattr(value, "requires_grad"):
+            return value * factor
+        try:
+            amounts = np.asarray(value, dtype=float) * factor
+        except (TypeError, ValueError):
+            raise SymscmError(f"{name} is given as {value!r}. Give numbers.") from None
+        whole = amounts.round()  # 2.2 in a volume of 5 is 11, whatever the last bit says
+        return np.where(np.isclose(amounts, whole, rtol=1e-12, atol=0), whole, amounts)[()]
+
+    def observed_molecules(self, name: str, value: Any, unit: str | None = None) -> Any:
+        """The same, but whole where a conversion has given a count."""
+        amounts = self.molecules(name, value, unit)
+        network = self.network
+        is_count = sympy.Symbol(name) in network.changing and name not in network.continuous
+        if amounts is value or not is_count or network.molecules_per_unit == 1:
+            return amounts
+        amounts = np.asarray(amounts, dtype=float)
+        return np.where(amounts >= _LEAST_ROUNDED, amounts.round(), amounts)[()]
+
+    def _id(self, text: str) -> str:
+        ids = _ids_by_label(self.network).get(text, [text])
+        if len(ids) > 1:
+            raise SymscmError(f"{text!r} is the display name of {listing(ids)}. Use one of those.")
+        return ids[0]
+
+    def _names(self, names: Any) -> Any:
+        if isinstance(names, list | tuple):
+            return [self._names(name) for name in names]
+        return self._id(names) if isinstance(names, str) else names
+
+    def _entries(self, entries: Any, role: str) -> Any:
+        if not isinstance(entries, Mapping | pd.DataFrame):
+            return entries
+        translated = {}
+        for key, value in entries.items():
+            name, unit = self.parse(str(key))
+            if role == "noise":
+                value = self.molecules(name, value, unit)
+            elif role != "observed":
+                value = self._action(name, value, unit)
+            elif reading := self.column(str(key)):
+                name, convert = reading
+                value = convert(value)
+            if name in translated:
+                raise SymscmError(f"{name} is given twice. Keep one.")
+            translated[name] = value
+        if isinstance(entries, pd.DataFrame):
+            return pd.DataFrame(translated, entries.index, copy=False)
+        return translated
+
+    def _action(self, name: str, action: Any, unit: str | None) -> Any:
+        self.intervened.add(name)
+        keyword = getattr(action, "keyword", None)  # a generated package has its own classes
+        if keyword is None:
+            return self.molecules(name, action, unit)
+        if keyword == Scale.keyword:
+            return action
+        if keyword == Target.keyword:
+            action = dataclasses.replace(action, via=self._id(str(action.via)))
+            self.intervened.add(action.via)
+        if isinstance(action.value, Mapping):  # a value from each time on
+            value = {time: self._action(name, x, unit) for time, x in action.value.items()}
+        else:
+            value = self.molecules(name, action.value, unit, start=keyword == Initial.keyword)
+        return dataclasses.replace(action, value=value)
+
+
+@functools.lru_cache(maxsize=16)
+def _ids(network: Network) -> frozenset[str]:
+    return frozenset(s.name for s in (*network.species, *network.parameters, *network.outputs))
+
+
+@functools.lru_cache(maxsize=16)
+def _ids_by_label(network: Network) -> dict[str, list[str]]:
+    """A display name that is some id stands for that id, and is left out."""
+    found: dict[str, list[str]] = {}
+    for name, label in network.labels:
+        if name in _ids(network) and label not in _ids(network):
+            found.setdefault(label, []).append(name)
+    return found
+
+
+@functools.lru_cache(maxsize=16)
+def _with_free_stoichiometry(network: Network) -> Network:
+    return network.replace(free_stoichiometry=True)
+
+
+def _sizes(network: Network) -> list[sympy.Symbol]:
+    """The constants that turn counts into concentrations."""
+    return [s for s in (*network.compartments, network.scale) if s is not None]
+
+
+def _amounts_in(result: Any) -> Any:
+    """The amounts by name that a result holds."""
+    return (
+        result.samples
+        if dataclasses.is_dataclass(result) and hasattr(result, "samples")
+        else result
+    )
+
+
+def _check_unit(unit: str) -> None:
+    if unit not in _UNITS:
+        raise SymscmError(
+            f"There is no unit {unit!r}. Choose from: own, concentration, molecules, M, mM, uM, nM, "
+            "pM, fM."
+        )
+
+
+def _unit_of(network: Network, name: str) -> SpeciesUnit:
+    is_amount = name in network.species and name not in network.continuous
+    molecules = sympy.Float(network.molecules_per_unit) if is_amount else ONE
+    return network.units.get(name, SpeciesUnit(molecules))
+
+
+def _molecules_per(network: Network, name: str, unit: str) -> sympy.Expr:
+    """The molecules of a species at 1 of a unit, as a formula of its compartment's size."""
+    _check_unit(unit)
+    own = _unit_of(network, name)
+    if unit == "own":
+        return own.molecules_per_own_unit
+    if name not in network.units and name not in network.species:
+        raise SymscmError(f"{name} is no species, so it keeps its own unit. Give a plain number.")
+    if unit == "molecules":
+        return ONE
+    if unit == "concentration":
+        return own.molecules_per_concentration
+    if not own.molar:
+        raise _no_molarity(name, unit)
+    return own.molecules_per_concentration * (_MOLAR[unit] / own.molar)
+
+
+def _no_molarity(name: str, unit: str) -> SymscmError:
+    return SymscmError(
+        f"The model does not say in how many litres {name} is, so it has no value in {unit}. Use the "
+        "unit 'own', or declare the units of its substance and compartment."
+    )
+
+
+def _varies(network: Network, formula: sympy.Expr) -> bool:
+    set_by_events = {symbol for event in network.events for symbol in event.assignments}
+    return any(s not in network.parameters or s in set_by_events for s in formula.free_symbols)
+
+
+def _over_time(network: Network, name: str, formula: sympy.Expr, amounts: Any) -> Any:
+    """A formula that is a constant times a size, with the size read from a result if it changes."""
+    size = _unit_of(network, name).compartment
+    if size is None or not _varies(network, formula):
+        return evaluate(formula, network.values, f"The volume of {name}")
+    if size.name not in amounts:
+        raise SymscmError(f"The volume {size} of {name} changes with time. Record it too.")
+    return evaluate(formula / size, network.values, f"The unit of {name}") * amounts[size.name]
