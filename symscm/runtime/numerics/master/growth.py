@@ -1,5 +1,6 @@
 """Moves the edge of a projection to where little enough probability crosses it."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -11,10 +12,10 @@ from .projection import Projection, keys_of, search
 Guide = Callable[[np.ndarray], tuple[np.ndarray | float, np.ndarray | float]]
 
 # Probabilities beyond the edge are only guessed, so aim this much lower than is needed.
-SAFETY, MOST_SAFETY = 30.0, 1e20
+SAFETY, MOST_SAFETY = 10.0, 1e20
 MOST_ROUNDS = 60
 # Each round may multiply the states by this, so that a poor guess wastes little.
-GROWTH = 5
+LEAST_GROWTH, MOST_GROWTH = 1.6, 5.0
 FREE_GROWTH = 3_000  # states, which are solved in a few milliseconds
 # The work of adding a layer of states, and of each of its transitions.
 LAYER_WORK, TRANSITION_WORK = 60_000, 50
@@ -36,7 +37,8 @@ class Growth:
 
     def __init__(self, allowed: float, discount: float, guide: Guide, budget: Budget) -> None:
         self.allowed, self.discount, self.guide, self.budget = allowed, discount, guide, budget
-        self.safety, self.rounds = SAFETY, 0
+        self.safety = SAFETY
+        self.history: list[tuple[int, float]] = []  # of each round: states, and the flux out
 
     def next(
         self, projection: Projection, probabilities: np.ndarray, kept: np.ndarray
@@ -46,23 +48,32 @@ class Growth:
         ``probabilities`` may be shares of the time, and ``kept`` marks the states that must stay.
         Returns the new set, and a guess at its probabilities.
         """
-        budget, self.rounds = self.budget, self.rounds + 1
-        if self.rounds > MOST_ROUNDS:
+        budget, importance = self.budget, self.guide(projection.states)[1]
+        if len(self.history) >= MOST_ROUNDS:
             raise budget.refusal(f"more than {MOST_ROUNDS} rounds of growth")
         least = self.allowed / (self.safety * np.count_nonzero(projection.leak))
-        importance = self.guide(projection.states)[1]
         traffic = probabilities * (projection.exit_rates + self.discount) * importance
-        kept = kept | (traffic > least / SAFETY)
+        kept = kept | (traffic > least / 3)
         size = np.count_nonzero(kept)
         budget.check_states(size + 0.02 * projection.size)
-        room = min((GROWTH - 1) * size + FREE_GROWTH, budget.limits.states - size)
+        self.history.append((size, float(probabilities @ (projection.leak * importance))))
+        room = min((self._factor() - 1) * size + FREE_GROWTH, budget.limits.states - size)
         layers, guesses = self._beyond(projection, probabilities, least, room)
         states = np.concatenate([projection.states[:, kept], *layers], 1)
-        if states.shape[1] < 1.5 * size:  # if this does not suffice, the guesses fall off too fast
+        if states.shape[1] - size < min(room, size) / 2:  # if this does not suffice, the guesses fall off too fast
             self.safety = min(self.safety * SAFETY, MOST_SAFETY)
         budget.spend(TRANSITION_WORK * states.shape[1] * len(projection.rates))
         grown = Projection(projection.chain, states)
         return grown, np.concatenate([probabilities[kept], *guesses])[grown.order]
+
+    def _factor(self) -> float:
+        """By how much to grow, if the flux out goes on falling as a power of the size."""
+        (fewer, more), (size, flux) = self.history[-2:] if len(self.history) > 1 else [(1, 0)] * 2
+        if not (fewer < size and flux < more):
+            return MOST_GROWTH
+        power = math.log(more / flux) / math.log(size / fewer)
+        needed = math.log(flux / self.allowed) / power
+        return math.exp(np.clip(needed, math.log(LEAST_GROWTH), math.log(MOST_GROWTH)))
 
     def _beyond(
         self, projection: Projection, probabilities: np.ndarray, least: float, room: float
