@@ -8,10 +8,10 @@ found.under([other_setting])                   # other rates on the same states:
 
 from .chain import Chain, needed_species
 from .distribution import Distribution, Start, start_at
-from .landmarks import estimated_states
 from .limits import WORK_PER_SECOND, Limits, TooManyStatesError
 from .long_run import Equilibrium, equilibrium
 from .matching import Matching
+from .size import estimated_states
 from .transient import at_time
 
 __all__ = [

@@ -98,7 +98,7 @@ class Chain:
             read.update(equations.reads(law))
         for reaction, _ in self.reactions:
             read.update(equations.reads(reaction.rate), reaction.needs)
-            if getattr(reaction, "continuous", False):
+            if reaction.continuous:
                 raise SymscmError(
                     f"{listing(reaction.change)} follows a rate rule, and the master equation "
                     "counts molecules. Use method='paths', or simulate it."
@@ -152,6 +152,11 @@ class Chain:
         """The reactions whose propensities read the time."""
         return [r.name for r, _ in self.reactions if CLOCK in self.equations.reads(r.rate)]
 
+    @property
+    def smooth_reactions(self) -> list[str]:
+        """Those of them that do not merely switch at set times."""
+        return [name for name in self.timed_reactions if name in self.equations.time_varying]
+
     def world(self, world: int) -> "Chain":
         """The chain of one world alone. Its rows are those of ``owned[world]``, in that order."""
         return Chain(self.equations, [self.settings[world]], [*self.names, *self.owned[world]])
@@ -172,7 +177,12 @@ class Chain:
         ]
         if not rows:
             return np.zeros((0, 1), np.int64)
-        return np.rint(np.broadcast_arrays(*rows)).astype(np.int64).reshape(self.size, -1)
+        states = np.reshape(np.broadcast_arrays(*rows), (self.size, -1))
+        if (states % 1).any():
+            raise SymscmError(
+                f"{self.subject} would go on from a fraction of a molecule. Hold whole numbers."
+            )
+        return states.astype(np.int64)
 
     def values(self, states: np.ndarray, world: int) -> dict[str, Any]:
         """Every parameter and amount of a world, with an array for each species that varies."""
@@ -205,6 +215,14 @@ class Chain:
             for channel, group in groups:
                 rates[channel] += _rate_of_group(each, group)
         return rates, faults
+
+    def by_reaction(self, states: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """Of a chain of one world: each reaction's rate as (state,), and its step as (row, 1)."""
+        values, found = self.values(states, 0), {}
+        for (reaction, _), ((channel, _),) in zip(self.reactions, self.groups, strict=True):
+            rate = np.broadcast_to(self._propensity(reaction, 0, values), states.shape[1])
+            found[reaction.name] = np.nan_to_num(rate, posinf=0).clip(0), self.steps[:, [channel]]
+        return found
 
     def _propensity(self, reaction: Reaction, world: int, values: Mapping[str, Any]) -> Any:
         """The law as written, and zero while a reactant is short.

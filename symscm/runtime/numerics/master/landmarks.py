@@ -12,10 +12,10 @@ import numpy as np
 from ...equations import Equations
 from ...errors import NoEquilibriumError
 from ...setting import Setting
-from ..kinetics import Kinetics, lyapunov
+from ..kinetics import Kinetics
 from ..lattice import Lattice
-from ..stable_states import other_stable_states
-from ..steady_state import Steady, settle
+from ..stable_states import has_one_state, other_stable_states
+from ..steady_state import SteadyState, settle
 from .chain import Chain
 
 # A line of descent that starts from fewer molecules than this may die out by chance.
@@ -30,7 +30,7 @@ class Landmarks:
     def __init__(self, chain: Chain) -> None:
         self.chain, self.unsettled = chain, None
         self.kinetics = Kinetics(chain.equations, chain.settings[0], list(chain.rows[0]))
-        self.steady: Steady | None = None
+        self.steady: SteadyState | None = None
         try:
             self.steady = settle(self.kinetics) if chain.size else None
         except NoEquilibriumError as error:  # molecules may settle where their mean does not
@@ -46,8 +46,8 @@ class Landmarks:
             jacobian = self.kinetics.flow(amounts).jacobian
             decay = abs(np.linalg.eigvals(jacobian).real)
             decay = decay[decay > 1e-12 * abs(jacobian).max()]
-            if 0 < self.steady.relaxation < math.inf:
-                return float(decay.min(initial=self.steady.relaxation))
+            if not self.steady.depends_on_path and self.steady.relaxation_rate < math.inf:
+                return float(decay.min(initial=self.steady.relaxation_rate))
         few = np.full((1, len(amounts)), 2.0)
         rates = abs(self.kinetics.rates(np.concatenate([few, [amounts], [self.kinetics.start]])))
         rates = rates[np.isfinite(rates) & (rates > 1e-12 * np.nanmax(rates, initial=0))]
@@ -57,9 +57,14 @@ class Landmarks:
     def stable_states(self) -> np.ndarray:
         """As (row, state), in whole molecules. The initial state leads to the first."""
         steady = self.steady
-        if steady is None or steady.relaxation == 0:
+        if steady is None or steady.depends_on_path:
             return np.zeros((self.chain.size, 0), np.int64)
-        roots = np.array([steady.amounts, *other_stable_states(self.kinetics, steady)]).T
+        others = (
+            []
+            if has_one_state(self.chain.equations)
+            else other_stable_states(self.kinetics, steady)
+        )
+        roots = np.array([steady.amounts, *others]).T
         # A reaction that cannot fire must not be used to reach a whole number.
         reactions = self.kinetics.parts.reactions
         kinetics = self.kinetics
@@ -127,39 +132,8 @@ def _landmarks(equations: Equations, values: tuple, holds: tuple, names: tuple) 
     return Landmarks(Chain(equations, [setting], names))
 
 
-def estimated_states(chain: Chain) -> float:
-    """About how many states the chain's equilibrium takes, from the linear noise approximation.
-
-    It is NaN where the rate equations do not settle. It can be ten times off where counts are far
-    from Gaussian, and is a low estimate where there are several stable states.
-    """
-    worlds = [landmarks_of(chain, world) for world in range(min(len(chain.settings), 2))]
-    worlds = [world for world in worlds if world.chain.size]
-    drifts, effects, rates = [], [], []
-    names = {reaction.name: at for at, (reaction, _) in enumerate(chain.reactions)}
-    for world in worlds:
-        steady, kinetics = world.steady, world.kinetics
-        if steady is None or steady.relaxation == 0:
-            return math.nan
-        flow = kinetics.flow(steady.amounts)
-        columns = np.eye(len(names))[[names[r.name] for r in kinetics.parts.reactions]]
-        changes = kinetics.effect(flow.route, kinetics.parts.drift.matrix.toarray())
-        drifts.append(flow.jacobian[steady.independent] @ steady.link)
-        effects.append(changes[steady.independent] @ columns)
-        rates.append(abs(flow.rates) @ columns)
-    if not sum(map(len, drifts)):
-        return 1.0
-
-    def covariance(first: int, second: int) -> np.ndarray:
-        shared = np.minimum(rates[first], rates[second])
-        noise = effects[first] * shared @ effects[second].T
-        return lyapunov(drifts[first], noise, drifts[second])
-
-    places = range(len(worlds))
-    variances = np.linalg.eigvalsh(np.block([[covariance(i, j) for j in places] for i in places]))
-    variances = variances[variances > 1e-9 * variances.max(initial=0)]
-    # The ellipsoid of this many standard deviations, but no thinner than one state on any axis.
-    radius = 7.5 if len(worlds) == 1 else 6.0
-    half = len(variances) / 2
-    log_ball = half * math.log(math.pi) - math.lgamma(half + 1)
-    return math.exp(min(log_ball + np.log(radius * np.sqrt(variances) + 0.6).sum(), 700))
+def relaxation_rate(chain: Chain) -> float:
+    """That of the slowest world; 1 if nothing varies."""
+    worlds = range(len(chain.settings) - bool(chain.copied))
+    rate = min(landmarks_of(chain, world).relaxation_rate for world in worlds)
+    return rate if rate < math.inf else 1.0

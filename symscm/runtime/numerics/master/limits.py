@@ -11,6 +11,9 @@ WORK_PER_SECOND = 3e8
 MOST_WORK = 120 * WORK_PER_SECOND
 
 
+RAREST = 1e-260  # observation that is searched for; the states that lead to it must not underflow
+
+
 class TooManyStatesError(SymscmError):
     """The master equation needs more states or more work than its limits allow."""
 
@@ -21,6 +24,7 @@ class Limits:
 
     states: float = MOST_STATES
     work: float = MOST_WORK
+    rarest: float = RAREST  # a cell that is rarer may get a probability of 0
 
 
 DEFAULT_LIMITS = Limits()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,11 +16,12 @@ from .chain import Chain
 from .coupling import Marginals
 from .distribution import Distribution, Start, start_at
 from .growth import MOST_ROUNDS, Growth, Guide, unguided
-from .landmarks import Landmarks, estimated_states, landmarks_of
+from .landmarks import Landmarks, landmarks_of, relaxation_rate
 from .limits import DEFAULT_LIMITS, WORK_PER_SECOND, Budget, Limits, TooManyStatesError
 from .projection import Projection
 from .resolvent import Resolvent
-from .targets import RAREST, deeper, default_tolerance
+from .size import estimated_states
+from .targets import deeper, default_tolerance
 
 # A state that is left less than once in this many relaxation times is permanent.
 PERMANENT = 1e6
@@ -33,6 +35,7 @@ MOST_PASSES = 8
 SETTLED = 1e-4
 # The relative accuracy of an iteration that only has to show where the set must grow.
 ROUGH = 0.03
+FINEST = 1e-9  # of any iteration; rounding leaves about this
 # For a world whose rate equations do not settle, and which most likely grows without bound.
 BRIEF = Limits(300_000, 2 * WORK_PER_SECOND)
 # A random walk that nothing holds back goes 1.5 times as far in two passes as in one.
@@ -46,6 +49,13 @@ class Equilibrium(Distribution):
     source: np.ndarray  # the start, over the states
     rate: float  # of the resolvent
     passes: int
+
+    def from_source(self, source: np.ndarray, budget: Budget) -> np.ndarray:
+        """The long-run probabilities from another start among the same states."""
+        if source is self.probabilities:
+            return source
+        resolvent = Resolvent(self.projection, self.rate, budget)
+        return _shares(resolvent.solve(source, source + 1e-6 * self.probabilities, SETTLED))
 
     def under(self, settings: Sequence[Setting], limits: Limits = DEFAULT_LIMITS) -> Equilibrium:
         """The solution with other rates, from the same start and on the same states.
@@ -65,7 +75,7 @@ class Equilibrium(Distribution):
         probabilities = self.probabilities
         for turn in range(self.passes):
             source = probabilities if turn else self.source
-            probabilities = _shares(resolvent.solve(source, probabilities, 1e-9))
+            probabilities = _shares(resolvent.solve(source, probabilities, FINEST))
         projection.check_rates(probabilities)
         leak = probabilities @ projection.leak
         error = self.passes * leak / (leak + self.rate)
@@ -97,18 +107,15 @@ def equilibrium(
     budget.check_states(estimated_states(chain) / ESTIMATE_MARGIN)
     tolerance = tolerance or default_tolerance(chain)
     start = start or start_at(settled_start(chain))
-    worlds = [
-        landmarks_of(chain, world) for world in range(len(chain.settings) - bool(chain.copied))
-    ]
-    relaxation = min(world.relaxation_rate for world in worlds)
-    relaxation = relaxation if relaxation < math.inf else 1.0
-    for world in worlds:
-        _check_settles(world, relaxation)
+    relaxation = relaxation_rate(chain)
+    for world in range(len(chain.settings) - bool(chain.copied)):
+        _check_settles(landmarks_of(chain, world), relaxation)
     found = _Search(chain, start, relaxation, tolerance, budget).solve(seen)
     found.projection.check_rates(found.probabilities)
     return found
 
 
+@functools.lru_cache(maxsize=128)
 def _check_settles(world: Landmarks, relaxation: float) -> None:
     """Molecules may settle where the rate equations do not, as with a constant sink: try briefly."""
     if world.unsettled is None:
@@ -149,6 +156,7 @@ class _Search:
     ) -> None:
         self.chain, self.start, self.tolerance, self.budget = chain, start, tolerance, budget
         self.relaxation, self.rate = relaxation, relaxation / PERMANENT
+        self.accuracy = max(tolerance / 10, FINEST)
         self.projection = Projection(chain, start.states)
         self.probabilities = start.probabilities[self.projection.order]
 
@@ -168,9 +176,9 @@ class _Search:
             found = self._result(leak * memory, seen)
             if seen is None or leak == 0:
                 return found
-            rarity, before = deeper(found, seen, rarity), rarity
+            rarity, before = deeper(found, seen, rarity, self.budget.limits.rarest), rarity
             error = leak * max(1 / self.rate, MEMORY / self.relaxation / rarity)
-            if error <= self.tolerance or before <= RAREST:
+            if error <= self.tolerance or before <= self.budget.limits.rarest:
                 return replace(found, error=error)
 
     def _coupled(self, seen: Observations | None) -> Equilibrium:
@@ -202,7 +210,7 @@ class _Search:
             self.source = projection.spread(*self.start)
             self.resolvent = Resolvent(projection, self.rate, self.budget)
             weighted = projection.leak * guide(projection.states)[1]
-            for accuracy in [ROUGH] if self.resolvent.is_direct else [ROUGH, self.tolerance / 30]:
+            for accuracy in [ROUGH] if self.resolvent.is_direct else [ROUGH, self.accuracy]:
                 times = self.resolvent.solve(self.source, self.probabilities, accuracy)
                 self.probabilities = _shares(times)
                 if (leak := float(self.probabilities @ weighted)) > allowed:
@@ -228,7 +236,7 @@ class _Search:
             return found
         while found.passes < (passes or MOST_PASSES):
             before = found.probabilities
-            after = _shares(self.resolvent.solve(before, before, self.tolerance / 30))
+            after = _shares(self.resolvent.solve(before, before, self.accuracy))
             logs, earlier = matching.log_likelihood(after), logs
             same = np.isclose(logs, earlier, rtol=0, atol=max(self.tolerance, SETTLED)).all()
             if not passes and (same or abs(after - before).sum() > SETTLED):

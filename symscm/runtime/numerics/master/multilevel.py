@@ -18,7 +18,7 @@ TINY = 1e-290  # stands for 0, so that every group has a weight and every state 
 HISTORY = 5  # cycles that Anderson's extrapolation combines
 REGROUP_AT = (0, 2, 8, 24, 72, 200)  # cycles; the groups improve as the solution does
 MOST_CYCLES = 400
-CYCLE_WORK = 10  # for each transition
+CYCLE_WORK = 20  # for each transition
 
 kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 

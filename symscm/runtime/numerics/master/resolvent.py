@@ -15,7 +15,7 @@ from .projection import Projection
 # Measured work of factorising, for each state and for the cube of the cross section.
 STATE_WORK, FILL_WORK = 600, 1.5
 # And of the multilevel iteration, for each transition.
-ITERATION_WORK = 400
+ITERATION_WORK = 600
 # Importing the iteration's compiled kernels costs about this much.
 KERNEL_WORK = 1e8
 # Probability that rounding may create or destroy before the solution is refined.

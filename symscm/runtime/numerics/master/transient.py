@@ -17,7 +17,7 @@ from .growth import Growth, unguided
 from .limits import DEFAULT_LIMITS, Budget, Limits
 from .projection import Projection
 from .resolvent import Resolvent
-from .targets import RAREST, deeper, default_tolerance
+from .targets import deeper, default_tolerance
 
 CALL_WORK = 5_000  # of one step, however few the states
 # Hairer and Wanner's L-stable SDIRK method of order 4: what each stage takes from earlier ones.
@@ -55,11 +55,15 @@ def at_time(
         lambda allowed: advance(chain, begin, since, time, allowed, budget),
         seen,
         tolerance or default_tolerance(chain),
+        limits.rarest,
     )
 
 
 def covering(
-    solve: Callable[[float], Distribution], seen: Observations | None, tolerance: float
+    solve: Callable[[float], Distribution],
+    seen: Observations | None,
+    tolerance: float,
+    rarest: float,
 ) -> Distribution:
     """Solve with an ever smaller error, until that is small beside the rarest cell's probability."""
     rarity = 1.0 if seen is None or seen.is_empty else 1e-3  # as that of an ordinary cell
@@ -67,10 +71,10 @@ def covering(
         found = solve(tolerance * rarity)
         if seen is None or seen.is_empty or found.error == 0:
             return found
-        rarity, before = deeper(found, seen, rarity), rarity
-        if found.error <= tolerance * rarity or before <= RAREST:
+        rarity, before = deeper(found, seen, rarity, rarest), rarity
+        if found.error <= tolerance * rarity or before <= rarest:
             return replace(found, error=found.error / rarity)
-        rarity = max(min(rarity, before) / 2, RAREST)
+        rarity = max(min(rarity, before) / 2, rarest)
 
 
 def advance(
@@ -88,14 +92,13 @@ def advance(
 
 def _switch_times(chain: Chain, since: float, until: float) -> list[float]:
     """The ends of the intervals in which no rate changes."""
-    timed = chain.timed_reactions
-    if smooth := [name for name in timed if name in chain.equations.time_varying]:
+    if smooth := chain.smooth_reactions:
         raise SymscmError(
             f"The rate of reaction {listing(smooth, 5)} changes all the time, and the master "
             "equation follows only rates that switch at set times. Use method='paths'."
         )
     times = {since, until}
-    for setting in chain.settings if timed else ():
+    for setting in chain.settings if chain.timed_reactions else ():
         times.update(
             float(chain.equations.apply(law, setting.values))
             for law in chain.equations.switch_times
