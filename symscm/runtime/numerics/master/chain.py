@@ -201,7 +201,8 @@ class Chain:
     def rates(self, states: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The rates as (channel, state), and by reaction where it is negative or not finite."""
         values = [self.values(states, world) for world in range(len(self.settings))]
-        rates, faults = np.zeros((self.steps.shape[1], states.shape[1])), {}
+        rates = np.zeros((self.steps.shape[1], states.shape[1]))
+        faults: dict[str, np.ndarray] = {}
         for (reaction, worlds), groups in zip(self.reactions, self.groups, strict=True):
             each = {}
             for world in worlds:

@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...arrays import Array
 from .limits import Budget
 from .projection import Projection, keys_of, search
 
 # From states as (row, state) to a ceiling on the probability of each, and how much each matters.
-Guide = Callable[[np.ndarray], tuple[np.ndarray | float, np.ndarray | float]]
+Guide = Callable[[np.ndarray], tuple[Array, Array]]
 
 # Probabilities beyond the edge are only guessed, so aim this much lower than is needed.
 SAFETY, MOST_SAFETY = 10.0, 1e20
@@ -54,7 +55,7 @@ class Growth:
         least = self.allowed / (self.safety * np.count_nonzero(projection.leak))
         traffic = probabilities * (projection.exit_rates + self.discount) * importance
         kept = kept | (traffic > least / 3)
-        size = np.count_nonzero(kept)
+        size = int(kept.sum())
         budget.check_states(size + 0.02 * projection.size)
         self.history.append((size, float(probabilities @ (projection.leak * importance))))
         room = min((self._factor() - 1) * size + FREE_GROWTH, budget.limits.states - size)
@@ -105,7 +106,7 @@ class Growth:
             returns = search(known, keys + step_keys[:, None])[1]
             back = rates.sum(0, where=returns)
             probabilities = flux / (np.where(back > 0, back, rates.sum(0)) + self.discount)
-            probabilities = np.minimum(probabilities, ceiling[new] if np.ndim(ceiling) else ceiling)
+            probabilities = np.minimum(probabilities, ceiling if np.isscalar(ceiling) else ceiling[new])
             layers.append(states)
             guesses.append(probabilities)
             known = np.insert(known, known.searchsorted(keys), keys)

@@ -20,6 +20,8 @@ REGROUP_AT = (0, 2, 8, 24, 72, 200)  # cycles; the groups improve as the solutio
 MOST_CYCLES = 400
 CYCLE_WORK = 20  # for each transition
 
+UNSET: np.ndarray = np.zeros(0)
+
 kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
@@ -122,7 +124,7 @@ class Level:
 
     def __init__(self, starts: np.ndarray, sources: np.ndarray) -> None:
         self.starts, self.sources = starts, sources
-        self.rates = self.loss = self.outflow = self.supply = np.zeros(0)
+        self.rates = self.loss = self.outflow = self.supply = UNSET
         self.coarser: Level | None = None
 
     def regroup(self, x: np.ndarray) -> None:
