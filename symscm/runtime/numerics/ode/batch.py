@@ -16,22 +16,26 @@ from ...errors import SymscmError
 from ...memory import allocate, private_zeros
 from ...progress import Progress
 from ...setting import Setting
-from .discontinuities import NO_EVENT, SAVED
+from .discontinuities import DUE, EVENT, NO_EVENT, SAVED
 from .driver import FAULTY_LANE, POINTS_DONE, drive
 from .faults import refusal
 from .layout import (
     CELL,
     FINISHED,
+    LAST_EVENT,
     LOOKUP_ADDRESS,
+    MAX_STEPS,
     OK,
     QUEUE_FULL,
     STEP,
+    STEPS,
     TIE_BREAKER,
     TIME,
     TOLERANCE,
     VALUES,
 )
 from .program import Program, program_for
+from .results import Memory, Solution
 from .system import Structure, tangent_of
 
 LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4  # as many as a register holds
@@ -63,6 +67,7 @@ class Batch:
         names: Sequence[str],
         tangents: Mapping[str, np.ndarray] | None,
         tolerance: float,
+        max_steps: int,
     ) -> None:
         self.equations, self.times = equations, np.array(times, float, ndmin=1)
         values = {name: setting.values[name] for name in (CLOCK, *equations.values)}
@@ -82,33 +87,33 @@ class Batch:
         layout, position = program.layout, program.position
         recorded = [*names, *map(tangent_of, names if tangents is not None else ())]
         self.recorded = np.array([position[name] for name in recorded], np.int64)
-        self.blank = self._blank(values, arrays, setting.held, tolerance)
+        self.blank = self._blank({k: x for k, x in values.items() if k not in arrays}, setting.held)
+        self.blank[[TOLERANCE, MAX_STEPS]] = tolerance, max_steps
 
         own = {name: np.asarray(array)[:, None] for name, array in arrays.items()}
         self.lengths = None if tangents is None else self._lengths(tangents, values)
         own |= {tangent_of(k): x / self.lengths for k, x in (tangents or {}).items()}
         rows = [TIME if name == CLOCK else VALUES + position[name] for name in own]
-        self.own_rows = np.array([*rows, *range(layout.was_true, layout.delay)], np.int64)
+        remembered = [STEPS, LAST_EVENT, *range(layout.was_true, layout.delay)]
+        self.remembered = np.array([*remembered, *range(layout.peak, layout.velocity)])
+        self.own_rows = np.array([*rows, *self.remembered], np.int64)
         self.own_values = allocate((self.cells, self.directions, len(self.own_rows)))
         for column, array in enumerate(own.values()):
             self.own_values[..., column] = array
         self.own_values = self.own_values.reshape(count, len(self.own_rows))
 
-    def _blank(
-        self,
-        values: Mapping[str, Any],
-        arrays: Mapping[str, Any],
-        held: frozenset[str],
-        tolerance: float,
-    ) -> np.ndarray:
+    def _blank(self, values: Mapping[str, Any], held: frozenset[str]) -> np.ndarray:
         """The rows with which every cell begins."""
         layout, position = self.program.layout, self.program.position
         blank = np.zeros(layout.matrix)
-        blank[[TOLERANCE, TIE_BREAKER, STEP]] = tolerance, FIRST_LOT, 1.0
+        blank[[TIE_BREAKER, STEP, LAST_EVENT]] = FIRST_LOT, 1.0, -np.inf
+        blank[[layout.unsigned + position[name] for name in self.program.system.amounts]] = 1
+        blank[layout.was_true : layout.delay] = [
+            not e.fires_at_start for e in self.equations.events
+        ]
         blank[LOOKUP_ADDRESS] = self.program.elimination.lookup.ctypes.data
         for name, value in values.items():
-            if name not in arrays:
-                blank[TIME if name == CLOCK else VALUES + position[name]] = value
+            blank[TIME if name == CLOCK else VALUES + position[name]] = value
         blank[layout.free : layout.free + layout.values] = 1
         for name in (*held, *map(tangent_of, held)):
             if name in position:
@@ -126,22 +131,18 @@ class Batch:
             lengths = np.maximum(lengths, np.abs(tangent) / np.where(size > 0, size, np.inf))
         return np.where(lengths > 0, lengths, 1.0)
 
-    def run(
-        self, memory: Any, threads: int
-    ) -> tuple[np.ndarray, Any, tuple[np.ndarray, np.ndarray]]:
-        """The paths, their sensitivities or None, and the fields of the memory."""
-        events = self.program.system.events
-        count, first_trigger = len(self.own_values), len(self.own_rows) - len(events)
+    def run(self, memory: Memory | None, threads: int) -> Solution:
+        events, count = self.program.system.events, len(self.own_values)
         width = SAVED + max((len(event.assignments) for event in events), default=0)
-        if memory is None:
-            triggers = [not event.fires_at_start for event in self.equations.events]
-            memory = np.array(triggers), np.full((1, 1, width), NO_EVENT)
+        remembered = slice(-len(self.remembered), None)
+        self.own_values[:, remembered] = memory.rows if memory else self.blank[self.remembered]
+        earlier = memory.queues if memory else np.full((1, 1, width), NO_EVENT)
         paths = allocate((count, len(self.times), len(self.recorded)))
-        lines = max(len(events) + 1, memory[1].shape[1])
+        lines = max(len(events) + 1, earlier.shape[1])
         while True:
             own_values, queues = self.own_values.copy(), allocate((count, lines, width))
-            own_values[:, first_trigger:] = memory[0]
-            queues[:, : memory[1].shape[1]] = memory[1]
+            queues[...] = NO_EVENT
+            queues[:, : earlier.shape[1]] = earlier
             try:
                 self._share_out(own_values, queues, paths, threads)
                 break
@@ -152,12 +153,14 @@ class Batch:
                         "time. Shorten the delays, or ask for an earlier time."
                     ) from None
                 lines = min(8 * lines, MOST_WAITING_EVENTS + 1)
-        remembered = own_values[:, first_trigger:], queues
+        rows = own_values[:, remembered]
+        last_due = np.where(queues[..., EVENT] == NO_EVENT, -np.inf, queues[..., DUE]).max(-1)
+        memory = Memory(rows[:, 0], rows[:, 1], last_due, rows, queues)
         if self.lengths is None:
-            return paths, None, remembered
+            return Solution(paths, memory)
         paths = paths.reshape(self.cells, self.directions, len(self.times), 2, -1)
         sensitivities = paths[:, :, :, 1] * self.lengths[:, :, None, None]
-        return paths[:, 0, :, 0], np.moveaxis(sensitivities, 1, -1), remembered
+        return Solution(paths[:, 0, :, 0], memory, np.moveaxis(sensitivities, 1, -1))
 
     def _share_out(
         self, own_values: np.ndarray, queues: np.ndarray, paths: np.ndarray, threads: int

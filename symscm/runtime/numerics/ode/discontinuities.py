@@ -20,6 +20,7 @@ from .layout import (
     ENDLESS_EVENTS,
     FROM,
     HAS_SWITCHED,
+    LAST_EVENT,
     MAY_SWITCH,
     OK,
     QUEUE_FULL,
@@ -259,6 +260,7 @@ def _execute(cell: np.ndarray, queue: np.ndarray, line: int, layout: Layout, rul
             cell[VALUES + target] = value
             if math.isnan(value):
                 return BAD_ASSIGNMENT
+    cell[LAST_EVENT] = cell[TIME]
     _remove(queue, line)
     return OK
 

@@ -16,6 +16,7 @@ from .layout import (
     FINISHED,
     IDLE_STEPS,
     IDLE_SWITCHES,
+    MAX_STEPS,
     NEXT_POINT,
     OK,
     RESTARTED,
@@ -31,7 +32,6 @@ from .layout import (
 )
 
 FIRST_STEP = 1e-4  # the controller corrects it by a factor of 5 or 6 with each try
-MOST_STEPS = 10_000_000  # of one cell
 # A path stalls when so many steps in a row each add less than this part to the time.
 MOST_IDLE_STEPS, IDLE_PART = 20_000, 1e-10
 # What the driver and its caller tell each other.
@@ -145,7 +145,7 @@ def _follow(
         cell[IDLE_SWITCHES] += interrupted
     if cell[IDLE_STEPS] > MOST_IDLE_STEPS:
         return STALLED
-    return TOO_MANY_STEPS if cell[STEPS] > MOST_STEPS else OK
+    return TOO_MANY_STEPS if cell[STEPS] > cell[MAX_STEPS] else OK
 
 
 @inside_driver
@@ -164,10 +164,13 @@ def _record(
         part = _fraction(times[point], start, cell[STEP])
         for column in range(len(recorded)):
             at = recorded[column]
-            if at < layout.variables and times[point] > start:
-                path[point, column] = _interpolated(cell, layout, at, part)
-            else:
-                path[point, column] = cell[VALUES + at]
+            value = cell[VALUES + at]
+            if at < layout.variables:
+                if times[point] > start:
+                    value = _interpolated(cell, layout, at, part)
+                if -cell[layout.resolution + at] < value < 0:
+                    value = 0.0
+            path[point, column] = value
         point += 1
     cell[NEXT_POINT] = point
     return point == len(times)

@@ -4,17 +4,19 @@ import numpy as np
 
 from ...equations import CLOCK, Equations
 from ...errors import SymscmError, listing
-from .driver import MOST_IDLE_STEPS, MOST_STEPS
+from .driver import MOST_IDLE_STEPS
 from .layout import (
     BAD_ASSIGNMENT,
     BAD_DELAY,
     ENDLESS_EVENTS,
     IDLE_SWITCHES,
+    MAX_STEPS,
     TIME,
     TOO_MANY_STEPS,
     VALUES,
 )
 from .program import Program
+from .results import TooManyStepsError
 
 CHATTERING_SHARE = 0.1  # of a stall's steps: if so many end at a switch, the switch is its cause
 
@@ -41,8 +43,8 @@ def refusal(status: int, equations: Equations, program: Program, cell: np.ndarra
             "Correct its assignment, or the values that it reads."
         )
     if status == TOO_MANY_STEPS:
-        return SymscmError(
-            f"The rate equations had reached only time {now:.6g} after {MOST_STEPS:,} steps. Ask "
+        return TooManyStepsError(
+            f"The rate equations had reached only time {now:.6g} after {cell[MAX_STEPS]:,.0f} steps. Ask "
             "for an earlier time, or give a looser tolerance."
         )
     if cell[IDLE_SWITCHES] > CHATTERING_SHARE * MOST_IDLE_STEPS:
@@ -50,6 +52,7 @@ def refusal(status: int, equations: Equations, program: Program, cell: np.ndarra
             f"The rate equations stall at time {now:.6g}, where a rate or an event switches back "
             "and forth. Smooth the switch, or use method='ssa'."
         )
+    values |= {name: np.maximum(values[name], 0) for name in program.system.amounts}
     for reaction in equations.reactions:
         rate = equations.apply(reaction.rate, values)  # type: ignore[arg-type]
         if not np.isfinite(rate):

@@ -27,7 +27,9 @@ CELL = 19  # the number of the cell in this lane, or -1
 NEXT_POINT = 20  # the first time that has not been recorded
 STEPS, IDLE_STEPS, IDLE_SWITCHES = 21, 22, 23  # in all, and since the clock last really moved
 LOOKUP_ADDRESS = 24  # of the table of the operations of the sparse elimination
-VALUES = 25  # the variables, then the parameters and inputs
+MAX_STEPS = 25
+LAST_EVENT = 26  # the time at which one was last executed
+VALUES = 27  # the variables, then the parameters and inputs
 
 # What the driver returns.
 OK, FINISHED, STALLED, TOO_MANY_STEPS = range(4)
@@ -53,6 +55,8 @@ class Layout(NamedTuple):
     time_derivative: int  # of the drift, at a fixed state
     peak: int  # the largest magnitude so far
     source: int  # 1 for what had a value or a drift of its own when it first mattered
+    unsigned: int  # 1 for an amount, and 0 for a continuous variable or a tangent
+    resolution: int  # an amount that is closer to zero than this cannot be told from it
     velocity: int  # the drift at the state
     stages: int  # STAGES blocks
     dense: int  # DENSE_TERMS blocks: the change over the step, and the polynomial between its ends
@@ -86,9 +90,8 @@ def layout_for(
 ) -> Layout:
     sizes = {
         "free": values,
-        **dict.fromkeys(
-            ("point", "solution", "time_derivative", "peak", "source", "velocity"), variables
-        ),
+        **dict.fromkeys(("point", "solution", "time_derivative", "peak", "source"), variables),
+        **dict.fromkeys(("unsigned", "resolution", "velocity"), variables),
         "stages": STAGES * variables,
         "dense": DENSE_TERMS * variables,
         **dict.fromkeys(("mode", "new_mode", "at_zero", "switch_tangent"), switches),

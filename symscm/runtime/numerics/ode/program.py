@@ -125,6 +125,8 @@ class Program:
             return TIME_TANGENT
         if name not in self.position:
             kind, number = name
+            if kind == "resolution":
+                return self.layout.resolution + self.position[number]
             layout = self.layout
             blocks = {"mode": layout.mode, "constant": layout.constants, "row": 0}
             return blocks[kind] + number

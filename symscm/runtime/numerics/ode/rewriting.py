@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any
 
 from ...arrays import absolute, floor, maximum, where
-from ...expressions import Expression, derivative, nodes, operate, transform
+from ...expressions import Expression, derivative, nodes, operate, transform, variable
 
 _POLYNOMIAL = ("input", "constant", "+", "-", "*", "negative")
 
@@ -48,20 +48,29 @@ def partial(value: Any, name: Hashable) -> Any:
     return slope if is_polynomial else finite_or_zero(slope)
 
 
-def tolerating_negatives(rates: Sequence[Any], amounts: Container[Hashable]) -> list[Any]:
-    """A root of an amount that has strayed just below zero is taken at zero."""
+def smooth_at_zero(rates: Sequence[Any], amounts: Container[Hashable]) -> list[Any]:
+    """The rates, with fractional powers of amounts made safe for a solver near zero.
 
-    def clipped(name: Hashable) -> Any:
-        value = Expression("input", (name,))
-        return maximum(value, 0.0) if name in amounts else value
+    Under an amount's ("resolution", name), a power below 1 goes on as a straight line: its infinite
+    slope would stall any solver. A higher one is taken at zero where the amount strays below.
+    """
+
+    def at_least(floor_of: Callable[[Any], Any], value: Any) -> Any:
+        def look_up(name: Hashable) -> Any:
+            return maximum(variable(name), floor_of(name)) if name in amounts else variable(name)
+
+        return substituted([value], look_up)[0]
 
     def rule(node: Expression, made: list[Any]) -> Any:
-        if node.operation in ("sqrt", "**") and any(name in amounts for name in inputs(made[0])):
-            base, exponent = made[0], made[1] if node.operation == "**" else 0.5
-            (at_zero,) = substituted([base], clipped)
-            fractional = floor(exponent) != exponent
-            made[0] = where(fractional, where(base < 0, at_zero, base), base)
-        return rebuilt(node, made)
+        if node.operation not in ("sqrt", "**") or not any(x in amounts for x in inputs(made[0])):
+            return rebuilt(node, made)
+        base, exponent = made[0], made[1] if node.operation == "**" else 0.5
+        clipped = at_least(lambda name: 0.0, base)
+        resolved = at_least(lambda name: variable(("resolution", name)), base)
+        steep = (exponent > 0) & (exponent < 1)
+        safe = where(steep, resolved, where(floor(exponent) == exponent, base, clipped))
+        along_line = where(base < resolved, maximum(base / resolved, -1.0), 1.0)
+        return rebuilt(node, [safe, *made[1:]]) * where(steep, along_line, 1.0)
 
     return transform(rates, rule)
 

@@ -82,6 +82,7 @@ DENSE = (
 # Errors are relative to a variable's magnitude, until that is this small a part of its own peak.
 # What has never been large is measured against the smallest source instead, so units do not matter.
 NEGLIGIBLE = 1e-6
+RESOLVED = 100.0  # an amount is told from zero if it is so many times the error allowed there
 UNDERFLOW = 1e-250  # less than this is zero; arithmetic on subnormal numbers is slow
 BAD_PIVOT = 1e-6  # of 1/(GAMMA h): a smaller one has lost that many digits to cancellation
 SAFETY, LEAST_FACTOR, MOST_FACTOR = 0.9, 0.2, 6.0  # of the step size controller, as in RODAS
@@ -148,7 +149,13 @@ def _advance(layout: Layout, at: Any) -> Statements:
     state = read(VALUES + at)
     moved = state + read(layout.dense + at)
     moved = where(absolute(moved) < UNDERFLOW, 0.0, moved)
-    return {VALUES + at: where(read(ADVANCE) != 0, moved, state)}
+    accepted = read(ADVANCE) != 0
+    scale = maximum(read(layout.peak + at), read(SMALLEST_SOURCE)) * read(layout.unsigned + at)
+    resolution = scale * (RESOLVED * NEGLIGIBLE * read(TOLERANCE))
+    return {
+        VALUES + at: where(accepted, moved, state),
+        layout.resolution + at: where(accepted, resolution, read(layout.resolution + at)),
+    }
 
 
 def _note_scale(layout: Layout, at: Any) -> Statements:

@@ -2,31 +2,17 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from ...equations import Equations
 from ...errors import SymscmError
 from ...setting import Setting
+from .results import Memory, Solution
 
+MAX_STEPS = 10_000_000  # of one cell; they take from ten seconds to a minute
 TOLERANCE = 1e-7  # of each step's error, relative to each variable
 TIGHTEST_TOLERANCE, LOOSEST_TOLERANCE = 1e-13, 1e-2  # rounding; and where the estimate means little
-
-
-class Memory(NamedTuple):
-    """What events carry from one stretch of time to the next, for each cell and direction."""
-
-    triggers: np.ndarray  # (lane, event): whether each is true
-    queues: np.ndarray  # (lane, line, column): the events that wait for their delays
-
-
-class Solution(NamedTuple):
-    """The values on the grid."""
-
-    paths: np.ndarray  # (cell, time, name)
-    memory: Memory  # at the last time
-    sensitivities: np.ndarray | None = None  # (cell, time, name, direction)
 
 
 def solve(
@@ -39,6 +25,7 @@ def solve(
     tangents: Mapping[str, np.ndarray] | None = None,
     threads: int = 1,
     tolerance: float = TOLERANCE,
+    max_steps: int = MAX_STEPS,
 ) -> Solution:
     """Follow the rate equations and the events of each cell.
 
@@ -53,6 +40,7 @@ def solve(
             direction, as (direction,) or (cell, direction). See ``parameter_tangents``.
         threads: How many threads share the cells.
         tolerance: The relative error allowed in each step.
+        max_steps: A cell that needs more, with those in ``memory``, raises TooManyStepsError.
     """
     from .batch import Batch  # which needs Numba
 
@@ -64,6 +52,6 @@ def solve(
             f"tolerance is {tolerance!r}. Give a number from {TIGHTEST_TOLERANCE:g} to "
             f"{LOOSEST_TOLERANCE:g}."
         )
-    batch = Batch(equations, setting, times, names, tangents, tolerance)
-    paths, sensitivities, remembered = batch.run(memory, threads)
-    return Solution(paths, Memory(*remembered), sensitivities)
+    return Batch(equations, setting, times, names, tangents, tolerance, max_steps).run(
+        memory, threads
+    )

@@ -1,7 +1,8 @@
 """A network as the solver sees it: smooth fluxes, switches and events, all as expressions.
 
-Inputs are named as in the network. Beside those there are ("mode", n), ("constant", n), and for
-sensitivities ("tangent", name): the derivative of that value in the direction of the lane.
+Inputs are named as in the network. Beside those there are ("mode", n), ("constant", n),
+("resolution", name), and for sensitivities ("tangent", name): the derivative of that value in the
+direction of the lane.
 """
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 from ...arrays import where
 from ...equations import CLOCK, Equations, Event, Reaction
 from ...expressions import Expression, Formula, variable
-from .rewriting import inputs, partial, tolerating_negatives, with_constants_apart
+from .rewriting import inputs, partial, smooth_at_zero, with_constants_apart
 from .switches import Switches
 
 
@@ -74,6 +75,7 @@ class System:
     Attributes:
         variables: The changing species, and then their tangents.
         values: The variables, and then the parameters, the inputs and their tangents.
+        amounts: The variables that count molecules, and so should not be negative.
         fluxes: The terms of the drift of the changing species.
         tangent_fluxes: The terms of the drift of their tangents.
         constants: What each ("constant", n) stands for.
@@ -87,8 +89,9 @@ class System:
         switches = Switches(self.moving)
         fluxes = _fluxes(structure)
         continuous = {name for r in structure.reactions if r.continuous for name in dict(r.change)}
+        self.amounts = set(self.primal) - continuous
         rates = switches.frozen([flux.rate for flux in fluxes])
-        rates = tolerating_negatives(rates, set(self.primal) - continuous)
+        rates = smooth_at_zero(rates, self.amounts)
         rates = with_constants_apart(rates, self.moving, self._constant)
         self.fluxes = [Flux(rate, flux.change) for rate, flux in zip(rates, fluxes, strict=True)]
         triggers = switches.frozen([_expression(event.trigger) for event in structure.events])
