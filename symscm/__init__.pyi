@@ -20,6 +20,7 @@ from .queries.compiling import generate as generate
 from .queries.counterfactual import counterfactual as counterfactual
 from .queries.derive import derive as derive
 from .queries.equilibrium import equilibrium as equilibrium
+from .queries.last_event import after_last_event as after_last_event
 from .queries.mediation import mediation as mediation
 from .queries.rank import rank as rank
 from .queries.results import Counterfactual as Counterfactual

@@ -14,7 +14,7 @@ from symscm.runtime.interventions import Do
 @accepts_units
 def equilibrium(network: Network, do: Do | None = None) -> pd.Series:
     """Each species and output at the steady state that the initial state leads to under ``do``."""
-    world = world_of(network, do)
+    world = world_of(network, do).final
     amounts = pd.Series(world.amounts, name="equilibrium")
     amounts.attrs["notes"] = world.notes
     for note in world.notes:

@@ -4,30 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from ..equations import CLOCK, Equations
-from ..errors import NoEquilibriumError, SymscmError, listing
+from ..equations import Equations
+from ..errors import NoEquilibriumError, listing
 from ..setting import Setting
 from .kinetics import Kinetics
+from .last_event import after_last_event, changed_by_time, check_single
 from .steady_state import TRY_A_TIME, settle
 
 
 def whole_kinetics(equations: Equations, setting: Setting) -> Kinetics:
     """The rate equations of every changing species, if they can have an equilibrium."""
-    timed = [f"event {event.name}" for event in equations.events]
-    timed += [f"reaction {r.name}" for r in equations.reactions if CLOCK in equations.reads(r.rate)]
-    timed += [
-        f"output {name}" for name, law in equations.outputs.items() if CLOCK in equations.reads(law)
-    ]
-    if timed:
+    if timed := changed_by_time(equations):
         raise NoEquilibriumError(
-            "No equilibrium is derived where events or time change the model, as in "
-            f"{listing(timed, 5)}. {TRY_A_TIME}"
+            f"Events or time change the model, as in {listing(timed, 5)}, so it has no equilibrium "
+            f"before the last of them. {TRY_A_TIME}"
         )
-    for name, value in setting.values.items():
-        if value.shape:
-            raise SymscmError(
-                f"do gives {name} several values. Give one here; simulate takes sweeps."
-            )
+    check_single(setting)
     return Kinetics(equations, setting)
 
 
@@ -39,5 +31,8 @@ def named_amounts(equations: Equations, setting: Setting, changing: np.ndarray) 
 
 
 def equilibrium_of(equations: Equations, setting: Setting) -> dict[str, float]:
+    """Every species and output at rest, after the last event."""
+    ending = after_last_event(equations, setting)
+    equations, setting = ending.equations, ending.setting
     steady = settle(whole_kinetics(equations, setting))
     return {name: float(x) for name, x in named_amounts(equations, setting, steady.amounts).items()}

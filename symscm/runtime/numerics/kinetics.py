@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,9 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from ..arrays import Array, floats, namespace, plain, stack, where
-from ..equations import CLOCK, Equations, Law
+from ..equations import CLOCK, Equations, Law, Reaction
+from ..errors import SymscmError, listing
+from ..expressions import Formula
 from ..setting import Setting
 from .formulas import Formulas
 from .reduced_system import ReducedSystem, reduce_pools
@@ -50,38 +52,89 @@ def pools_of(change: sparse.sparray) -> np.ndarray:
 class Stoichiometry:
     """What a set of species and the reactions that change them look like, whatever the numbers."""
 
-    def __init__(self, equations: Equations, species: tuple[str, ...]) -> None:
-        self.species = species
+    def __init__(
+        self,
+        equations: Equations,
+        species: tuple[str, ...],
+        known_steps: tuple[tuple[tuple[str, str], float], ...] = (),
+    ) -> None:
+        """``known_steps`` has the value of some stoichiometry formulas, by reaction and species."""
+        self.equations, self.species = equations, species
         self.reductions: dict[tuple, ReducedSystem] = {}
         row = {name: at for at, name in enumerate(species)}
-        self.reactions = [r for r in equations.reactions if not row.keys().isdisjoint(r.change)]
-        column = {reaction.name: at for at, reaction in enumerate(self.reactions)}
+        own = [r for r in equations.reactions if not row.keys().isdisjoint(r.change)]
+        self.reactions, flows = _with_numbers(equations, own, row, dict(known_steps))
+        self.variable_steps = [flow.name for flow in flows]
+        self.reactions += flows
+        self.noisy = np.array([not reaction.continuous for reaction in self.reactions], bool)
+        continuous = set(equations.continuous)
+        self.signed = np.array([name in continuous for name in species], bool)
         steps = [[(row[s], n) for s, n in r.change.items() if s in row] for r in self.reactions]
-        slopes = {k: law for k, law in equations.slopes.items() if k[0] in column and k[1] in row}
+        rates = [equations.formula(reaction.rate) for reaction in self.reactions]
+        slopes = {
+            (at, row[name]): rate.derivative(name)
+            for at, rate in enumerate(rates)
+            for name in sorted(row.keys() & rate.names)
+        }
         self.reads = [equations.reads(reaction.rate) for reaction in self.reactions]
         read = [name for names in self.reads for name in names]
         positive = (t for t in equations.totals if min(t.values()) > 0 and t.keys() <= row.keys())
         self.totals = [np.array([row[name] for name in total]) for total in positive]
         self.fixed = [name for name in dict.fromkeys([CLOCK, *read]) if name not in row]
         place = row | {name: len(row) + at for at, name in enumerate(self.fixed)}
-
-        def formulas(laws: list[Law]) -> Formulas:
-            return Formulas([equations.formula(law) for law in laws], place)
-
-        self.rates = formulas([reaction.rate for reaction in self.reactions])
-        self.slopes = formulas(list(slopes.values()))
-        self.slope_of = np.array([column[reaction] for reaction, _ in slopes], dtype=int)
-        self.slope_by = np.array([row[name] for _, name in slopes], dtype=int)
+        self.rates = Formulas(rates, place)
+        self.slopes = Formulas(list(slopes.values()), place)
+        self.slope_of, self.slope_by = np.array(list(slopes), dtype=int).reshape(-1, 2).T
         size, count = len(species), len(steps)
         self.drift = Scatter(((i, j, n) for j in range(count) for i, n in steps[j]), [size], count)
         self.pool_of = pools_of(self.drift.matrix)
         pairs = enumerate(zip(self.slope_of, self.slope_by, strict=True))
         terms = ((i * size + by, at, n) for at, (of, by) in pairs for i, n in steps[of])
         self.jacobian = Scatter(terms, [size, size], len(slopes))
-        squares = (
-            (i * size + k, j, n * m) for j, s in enumerate(steps) for i, n in s for k, m in s
-        )
+        jumps = ((j, steps[j]) for j in np.flatnonzero(self.noisy))
+        squares = ((i * size + k, j, n * m) for j, s in jumps for i, n in s for k, m in s)
         self.diffusion = Scatter(squares, [size, size], count)
+
+
+def _with_numbers(
+    equations: Equations,
+    reactions: list[Reaction],
+    species: Container[str],
+    known_steps: Mapping[tuple[str, str], float],
+) -> tuple[list[Reaction], list[Reaction]]:
+    """The reactions with numbers for steps, and a continuous flow for each step that has none."""
+    numeric, flows = [], []
+    for reaction in reactions:
+        change = {}
+        for name, step in reaction.change.items():
+            step = known_steps.get((reaction.name, name), step)
+            if not callable(step):
+                change[name] = step
+            elif name in species:
+                size, rate = (equations.formula(law).expression() for law in (step, reaction.rate))
+                flux = Formula.of(size * rate)
+                flows.append(Reaction(f"{reaction.name} ({name})", {name: 1}, flux, {}, True))
+        numeric.append(reaction._replace(change=change))
+    return numeric, flows
+
+
+@functools.lru_cache(maxsize=256)
+def _step_formulas(equations: Equations) -> dict[tuple[str, str], Law]:
+    steps = ((r.name, name, step) for r in equations.reactions for name, step in r.change.items())
+    return {(reaction, name): step for reaction, name, step in steps if callable(step)}
+
+
+def known_steps(
+    equations: Equations, setting: Setting, moving: Container[str]
+) -> dict[tuple[str, str], float]:
+    """Each stoichiometry formula that is one number while only these move, by reaction and species."""
+    known = {}
+    for key, law in _step_formulas(equations).items():
+        if not any(name in moving for name in equations.reads(law)):
+            step = equations.apply(law, setting.values)
+            if namespace(step) is np and np.ptp(step) == 0:
+                known[key] = float(np.ravel(step)[0])
+    return known
 
 
 stoichiometry = functools.lru_cache(maxsize=4096)(Stoichiometry)
@@ -101,7 +154,8 @@ class Kinetics:
 
     def __init__(self, equations: Equations, setting: Setting, species: Sequence[str] = ()) -> None:
         self.species = tuple(species or equations.changing)
-        self.parts = stoichiometry(equations, self.species)
+        steps = known_steps(equations, setting, self.species)
+        self.parts = stoichiometry(equations, self.species, tuple(steps.items()))
         self.start = stack([setting.values[name] for name in self.species])
         self.fixed = stack([setting.values[name] for name in self.parts.fixed])
         self.free = np.array([name not in setting.held for name in self.species], float)
@@ -129,6 +183,14 @@ class Kinetics:
         gradients[self.parts.slope_of, self.parts.slope_by] = self.slopes(amounts)
         return gradients
 
+    def negative(self, amounts: np.ndarray, slack: Any = 0.0) -> np.ndarray:
+        """Which amounts are below zero by more than the slack. A continuous variable may be."""
+        return (amounts < -slack) & ~self.parts.signed
+
+    def present(self, amounts: np.ndarray) -> np.ndarray:
+        """Which species can fluctuate: zero is no boundary for a continuous variable."""
+        return (amounts > 0) | self.parts.signed
+
     def laws(self, formulas: Formulas, amounts: Array) -> Array:
         xp = namespace(amounts, self.fixed)
         amounts, fixed = floats(amounts, self.fixed), floats(self.fixed, amounts)
@@ -137,8 +199,9 @@ class Kinetics:
             amounts = xp.broadcast_to(amounts, (*batch, amounts.shape[-1]))
             fixed = xp.broadcast_to(fixed, (*batch, fixed.shape[-1]))
         values = formulas(xp.concatenate([amounts, fixed], -1))
-        if xp is np and not np.isfinite(values).all() and (amounts < 0).any():
-            return self.laws(formulas, amounts.clip(0))  # a solver's trial step just below zero
+        if xp is np and not np.isfinite(values).all() and self.negative(amounts).any():
+            # A solver's trial step has gone just below zero.
+            return self.laws(formulas, np.where(self.negative(amounts), 0, amounts))
         return values
 
     def rates(self, amounts: Array) -> Array:
@@ -164,8 +227,17 @@ class Kinetics:
         """What columns of changes really do, where some species are held."""
         return floats(self.free, changes)[:, None] * (changes if route is None else route @ changes)
 
+    def check_steps(self) -> None:
+        """Refuse to describe the noise of reactions whose steps are not single numbers."""
+        if self.parts.variable_steps:
+            raise SymscmError(
+                f"The stoichiometry of {listing(self.parts.variable_steps, 5)} varies, so the "
+                "linear noise approximation does not apply. Use method='paths'."
+            )
+
     def diffusion(self, flow: Flow) -> Array:
         """S diag(a) S'. A one-way law that is negative counts as its reverse."""
+        self.check_steps()
         noise = self.effect(flow.route, self.parts.diffusion(abs(flow.rates)))
         return self.effect(flow.route, noise.mT)
 

@@ -11,8 +11,7 @@ class Lattice:
     def __init__(self, kinetics: Kinetics, typical: np.ndarray, whole: bool) -> None:
         self.start, self.typical, self.whole = kinetics.start, typical, whole
         self.held, self.pool_of = np.flatnonzero(kinetics.free == 0), kinetics.parts.pool_of
-        every = np.ones(len(kinetics.parts.reactions), dtype=bool)
-        pools = kinetics.moves(every, np.argsort(typical, kind="stable"))
+        pools = kinetics.moves(kinetics.parts.noisy, np.argsort(typical, kind="stable"))
         self.pools = [(members, _integer_basis(moves) if whole else []) for members, moves in pools]
 
     def nearest(self, draws: np.ndarray, dither: np.random.Generator | None = None) -> np.ndarray:

@@ -23,7 +23,7 @@ def newton(
             residual = np.where(usable[..., None], residual, 0)
             step = -np.linalg.solve(matrix, residual[..., None])[..., 0] @ link.T
             # A long step is shortened so that it cannot jump to a root with negative amounts.
-            overshoots = amounts + step < -1e-6 * peaks
+            overshoots = kinetics.negative(amounts + step, 1e-6 * peaks)
             room = np.where(overshoots & (amounts > 0), -0.9 * amounts / step, 1).min(-1, initial=1)
             amounts = amounts + room[..., None] * step
             error = np.where(abs(amounts) < 1e-22 * peaks, 0, abs(step) / abs(amounts))
@@ -31,7 +31,8 @@ def newton(
                 break
     vanished = (abs(amounts) < 1e-22 * peaks) | (abs(amounts) < 1e-10 * peaks) & (error > 1e-3)
     amounts = np.where(vanished, 0, amounts)
-    return amounts, ~failed & (vanished | (error < 1e-6)).all(-1) & (amounts >= 0).all(-1)
+    accurate = (vanished | (error < 1e-6)).all(-1)
+    return amounts, ~failed & accurate & ~kinetics.negative(amounts).any(-1)
 
 
 def growth_rates(matrix: np.ndarray) -> np.ndarray:

@@ -22,7 +22,9 @@ def can_be_searched(kinetics: Kinetics) -> bool:
 @functools.lru_cache(maxsize=64)
 def has_one_state(equations: Equations) -> bool:
     """Whether the structure alone rules out a second stable state: linear pools, and no loop."""
-    parts = stoichiometry(equations, tuple(equations.changing))
+    parts = stoichiometry(equations, tuple(equations.changing), ())
+    if parts.variable_steps:
+        return False
     pool_of = dict(zip(parts.species, parts.pool_of, strict=True))
     changed = {r.name: {pool_of[s] for s in r.change if s in pool_of} for r in parts.reactions}
     edges = []
@@ -45,7 +47,7 @@ def other_stable_states(kinetics: Kinetics, steady: SteadyState) -> list[np.ndar
     if not len(independent):
         return []
     with np.errstate(all="ignore"):
-        ends = relaxed(kinetics, _scattered(steady, independent, link), steady)
+        ends = relaxed(kinetics, _scattered(kinetics, steady), steady)
         ends = ends[~same_state(ends, steady.amounts, steady)]
         if not len(ends):
             return []
@@ -59,11 +61,12 @@ def other_stable_states(kinetics: Kinetics, steady: SteadyState) -> list[np.ndar
 
 
 def same_state(states: np.ndarray, state: np.ndarray, steady: SteadyState) -> np.ndarray:
-    return (abs(states - state) <= 1e-3 * state + 1e-6 * steady.peaks).all(-1)
+    return (abs(states - state) <= 1e-3 * abs(state) + 1e-6 * steady.peaks).all(-1)
 
 
-def _scattered(steady: SteadyState, independent: np.ndarray, link: np.ndarray) -> np.ndarray:
+def _scattered(kinetics: Kinetics, steady: SteadyState) -> np.ndarray:
     """Move along each free direction in turn, mostly to near one end of its range."""
+    independent, link = kinetics.reduced(steady.live, steady.amounts)
     random = np.random.default_rng(0)  # fixed, so that a network always gets the same verdict
     states = np.tile(steady.amounts, (STARTS, 1))
     for at in np.concatenate([random.permutation(len(independent)) for _ in range(2)]):
@@ -77,6 +80,8 @@ def _scattered(steady: SteadyState, independent: np.ndarray, link: np.ndarray) -
         else:
             span = scale * 10 ** random.uniform(-2, 3, STARTS)
         share = random.beta(0.3, 0.3, STARTS).clip(1e-3, 1 - 1e-3)
+        if kinetics.parts.signed[independent[at]]:
+            share *= random.choice([-1, 1], STARTS)
         states += np.outer(span * share - down, direction)
     return states
 
@@ -97,8 +102,10 @@ def relaxed(
         usable = np.linalg.slogdet(matrix)[0] > 0  # or the step would run against an unstable mode
         matrix[~usable] = np.eye(len(independent))
         moves = np.linalg.solve(matrix, flow.drift[:, independent, None])[..., 0] @ link.T
-        taken = usable & (states + moves >= -1e-12 * steady.peaks).all(-1)
-        states = np.where(taken[:, None], (states + moves).clip(0), states)
+        moved = states + moves
+        taken = usable & np.isfinite(moved).all(-1)
+        taken &= ~kinetics.negative(moved, 1e-12 * steady.peaks).any(-1)
+        states = np.where(taken[:, None], np.where(kinetics.negative(moved), 0, moved), states)
         step = np.where(taken, np.minimum(2 * step, 1e6 / steady.relaxation_rate), step / 4)
         if same_state(states, steady.amounts, steady).all():
             break

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..errors import NoEquilibriumError, SymscmError, listing
+from .course import Course
 from .kinetics import Flow, Kinetics
 from .reduced_system import ReducedSystem
 from .roots import growth_rates, newton
@@ -66,7 +67,7 @@ def settle(
         return steady or _on_a_border(kinetics)
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        return _Course(kinetics, amounts, flow, tolerance).to_rest()
+        return _Search(kinetics, amounts, flow, tolerance).to_rest()
 
 
 def steady_states(
@@ -120,90 +121,77 @@ def _continued(cases: Kinetics, steady: SteadyState) -> tuple[np.ndarray, np.nda
     guesses = reduced.with_totals_of(cases.start, origin)
     roots, found = newton(cases, guesses, steady.live, steady.peaks)
     flow = cases.flow(np.where(found[:, None], roots, origin))
-    found &= ((roots > 0) == (origin > 0)).all(-1)
+    found &= (cases.present(roots) == cases.present(origin)).all(-1)
     found &= (flow.rates[:, ~steady.live] == 0).all(-1)
     found &= (growth_rates(np.nan_to_num(reduced.jacobian(flow.jacobian))) < 0).all(-1)
     return roots, found
 
 
-class _Course:
-    """The solution of the rate equations, as far as it has been followed."""
+class _Search:
+    """Watches the solution of the rate equations, window by window, for a rest or a reason."""
 
     def __init__(self, kinetics: Kinetics, start: np.ndarray, flow: Flow, tolerance: float) -> None:
-        from scipy.integrate import LSODA
-
-        self.kinetics, self.live, self.moved = kinetics, flow.rates != 0, start != 0
-        self.first_window = 1 / (abs(flow.jacobian).max() or 1)
-        self.scale = abs(start).max() or abs(flow.drift).max() * self.first_window or 1
-        sizes = np.where(start > 0, np.minimum(start * 1e3, self.scale), self.scale)
-        self.floor = 1e-7 * tolerance * sizes
-        options = {"rtol": tolerance, "atol": self.floor, "jac": self._jacobian}
-        self.solver = LSODA(self._drift, 0, start, np.inf, self.first_window * 1e-6, **options)
+        self.kinetics = kinetics
+        self.course = Course(kinetics, start, flow, tolerance, MAX_SETTLING_STEPS)
         self.ends, self.end_times = [start], [0.0]  # of each window
-        self.peaks, self.steps = abs(start), 0
-
-    def _drift(self, time: float, state: np.ndarray) -> np.ndarray:
-        now = self.kinetics.flow(state, jacobian=False)
-        np.logical_or(self.live, now.rates, out=self.live)
-        np.logical_or(self.moved, now.drift, out=self.moved)
-        return now.drift
-
-    def _jacobian(self, time: float, state: np.ndarray) -> np.ndarray:
-        # Rounding must not seed a species that is absent, and that would then take over.
-        return self.kinetics.flow(state).jacobian * np.outer(self.moved, self.moved)
+        self.peaks = abs(start)
 
     def to_rest(self) -> SteadyState:
-        kinetics, solver, ends = self.kinetics, self.solver, self.ends
+        kinetics, course, ends = self.kinetics, self.course, self.ends
         swing, change = np.inf, 0.0
-        while solver.status == "running" and self.steps < MAX_SETTLING_STEPS:
+        while course.running:
+            steps_before = course.steps
             window = self._next_window()
-            _check_signs(kinetics, ends[-1], 1e-5 * self.peaks + 1e4 * self.floor)
-            swing, reach = _swing(kinetics, window, swing, self.floor), self.peaks + self.floor
+            _check_signs(kinetics, ends[-1], 1e-5 * self.peaks + 1e4 * course.floor)
+            swing, reach = _swing(kinetics, window, swing, course.floor), self.peaks + course.floor
             earlier, change = change, (abs(ends[-1] - ends[-2]) / reach).max()
-            if change < 0.05:
-                root, converged = newton(kinetics, ends[-1], self.live, reach)
-                if not converged and change <= min(1e-9, earlier) and len(ends) > 8:
-                    root = np.where(ends[-1] > 1e-8 * self.peaks, ends[-1], 0)
-                    converged = np.array(True)
+            if change < 0.05 and course.running:
+                root, converged = newton(kinetics, ends[-1], course.live, reach)
                 if converged and (steady := self._rest_at(root)):
                     return steady
-                if converged and change == 0 and len(ends) > 20:
+                # On a line of roots Newton's method fails or slides away, but the path has stopped.
+                stopped = change <= min(1e-9, earlier) and len(ends) > 8
+                if stopped and not (converged and _is_at(ends[-1], root, reach)):
+                    root = np.where(abs(ends[-1]) > 1e-8 * self.peaks, ends[-1], 0)
+                    if (not converged or self._is_still(root)) and (steady := self._rest_at(root)):
+                        return steady
+                if change == 0 and len(ends) > 20 and (converged or stopped):
                     break
             # That late, rounding errors set the step, and going on would tell nothing.
-            age = solver.t / self.first_window
-            if age >= 1e30 or age > 1e10 and len(window) > 1000 and swing == np.inf:
+            age = course.time / course.first_window
+            if age >= 1e30 or age > 1e10 and course.steps - steps_before > 1000 and swing == np.inf:
                 break
-        raise _unsettled(kinetics, ends, solver.t, self.steps)
+        raise _unsettled(kinetics, ends, course.time, course.steps)
+
+    def _is_still(self, state: np.ndarray) -> bool:
+        """Whether the Jacobian is singular there, so that a far root is no sign of a slow drift."""
+        reduced = self.kinetics.reduced(self.course.live, state)
+        matrix = reduced.jacobian(self.kinetics.flow(state).jacobian)
+        return bool(self.kinetics.parts.signed.any() and (growth_rates(matrix) == 0).any())
 
     def _next_window(self) -> np.ndarray:
         """The states on the way to three times the present time."""
-        solver, path = self.solver, [self.ends[-1]]
-        horizon = 3 * solver.t or self.first_window
-        while solver.t < horizon and self.steps < MAX_SETTLING_STEPS:
-            before, self.steps = solver.t, self.steps + 1
-            solver.step()
-            bounded = abs(solver.y).max() < 1e40 * self.scale
-            if solver.status != "running" or solver.t == before or not bounded:
-                solver.status = "failed"
-                break
-            path.append(solver.y)
-        window = np.array(path)
-        self.peaks = np.maximum(self.peaks, window.max(0))
-        self.ends.append(path[-1])
-        self.end_times.append(solver.t)
+        window = self.course.until(3 * self.course.time or self.course.first_window)
+        self.peaks = np.maximum(self.peaks, abs(window).max(0))
+        self.ends.append(window[-1])
+        self.end_times.append(self.course.time)
         return window
 
     def _rest_at(self, root: np.ndarray) -> SteadyState | None:
-        ends, reach = np.array(self.ends), self.peaks + self.floor
+        ends, reach = np.array(self.ends), self.peaks + self.course.floor
         away = (abs(ends[:-1] - root) > 1e-3 * reach).any(-1)
         arrival = self.end_times[np.flatnonzero(away).max(initial=-1) + 1]
-        steady = _accept(self.kinetics, ends[-1], root, reach, self.live, arrival)
+        steady = _accept(self.kinetics, ends[-1], root, reach, self.course.live, arrival)
         if steady is None:
             return None
-        totals = abs(self.kinetics.rates(ends)).sum(-1)
+        totals = abs(self.kinetics.rates(ends)) @ self.kinetics.parts.noisy
         spans = np.diff(np.minimum(self.end_times, arrival))
         firings = float(np.maximum(totals[1:], totals[:-1]) @ spans)
         return replace(steady, firings=firings, waypoints=ends)
+
+
+def _is_at(amounts: np.ndarray, root: np.ndarray, peaks: np.ndarray) -> bool:
+    return bool((abs(root - amounts) <= 1e-3 * abs(root) + 1e-5 * peaks).all())
 
 
 def check_rates(kinetics: Kinetics, rates: np.ndarray) -> None:
@@ -223,21 +211,21 @@ def _accept(
     time: float,
 ) -> SteadyState | None:
     """The root, if the path is at it and it is stable."""
-    if (abs(root - amounts) > 1e-3 * root + 1e-5 * peaks).any():
+    if not _is_at(amounts, root, peaks):
         return None
     reduced = kinetics.reduced(live, root)
     matrix = reduced.jacobian(kinetics.flow(root).jacobian)
     growth = growth_rates(matrix)
     if (growth > 0).any():
         return None
-    alive = root[reduced.independent] > 0
+    alive = kinetics.present(root)[reduced.independent]
     among_living = growth if alive.all() else growth_rates(matrix[np.ix_(alive, alive)])
     slowest, neutral = -growth[growth < 0].max(initial=-np.inf), bool((among_living == 0).any())
     return SteadyState(root, peaks, live.copy(), reduced.only(alive), slowest, neutral, time)
 
 
 def _check_signs(kinetics: Kinetics, amounts: np.ndarray, slack: np.ndarray) -> None:
-    for at in np.flatnonzero(amounts < -slack):
+    for at in np.flatnonzero(kinetics.negative(amounts, slack)):
         raise NegativeAmountError(
             f"The rate equations take {kinetics.species[at]} below zero, because a reaction goes "
             "on using it up. Give that reaction a law that falls to zero with its reactant."
@@ -247,12 +235,13 @@ def _check_signs(kinetics: Kinetics, amounts: np.ndarray, slack: np.ndarray) -> 
 def _swing(kinetics: Kinetics, window: np.ndarray, earlier: float, floor: np.ndarray) -> float:
     """The size of the oscillation in a window. One that no longer shrinks is refused."""
     low, high = window.min(0), window.max(0)
+    size = np.maximum(abs(low), abs(high))
     above = window > (low + high) / 2
     crossings = (above[1:] != above[:-1]).sum(0)
-    swinging = (crossings >= 8) & (high - low > 1e-3 * high + 1e4 * floor)
+    swinging = (crossings >= 8) & (high - low > 1e-3 * size + 1e4 * floor)
     if not swinging.any():
         return np.inf
-    swing = float(((high - low) / (high + floor))[swinging].sum())
+    swing = float(((high - low) / (size + floor))[swinging].sum())
     if swing > 0.98 * earlier and crossings[swinging].max() >= 24:
         names = listing(np.array(kinetics.species)[swinging], 5)
         raise NoEquilibriumError(f"There is no equilibrium: {names} oscillate. {TRY_A_TIME}")
@@ -268,9 +257,9 @@ def _on_a_border(kinetics: Kinetics) -> SteadyState:
 
 
 def _unsettled(kinetics: Kinetics, ends: list[np.ndarray], time: float, steps: int) -> SymscmError:
-    recent = np.array(ends[-4:])
+    recent = np.abs(ends[-4:])
     rising = (np.diff(recent, axis=0) > 0).all(0) & (recent[-1] > 1.2 * recent[0])
-    rising |= recent[-1] > 1e6 * np.max(ends[:-1], axis=0, initial=0).max()
+    rising |= recent[-1] > 1e6 * np.abs(ends[:-1]).max(initial=0)
     if rising.any():
         names = listing(np.array(kinetics.species)[rising], 5)
         return NoEquilibriumError(

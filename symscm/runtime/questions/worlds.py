@@ -13,7 +13,8 @@ from ..equations import Equations
 from ..errors import NoEquilibriumError, SymscmError, listing
 from ..interventions import Actions, Do, by_names, resolve, single_valued, solve_targets
 from ..numerics.equilibrium import named_amounts, whole_kinetics
-from ..numerics.kinetics import Kinetics
+from ..numerics.kinetics import Kinetics, known_steps
+from ..numerics.last_event import Ending, after_last_event, changed_by_time
 from ..numerics.lattice import Lattice
 from ..numerics.linear_noise import LinearNoise
 from ..numerics.stable_states import can_be_searched, has_one_state, other_stable_states
@@ -21,6 +22,8 @@ from ..numerics.steady_state import SteadyState, settle, steady_state_near
 from ..progress import waiting
 from ..setting import Setting
 from ..whole_molecules import in_counts
+
+WHOLE = 1e-9  # relative; the solver keeps a conserved total so close to its whole number
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,7 @@ class World:
     setting: Setting
     whole: "World | None" = None  # the world that this is a part of
     near: "World | None" = None  # a world with slightly other rates, whose branch this one follows
+    ending: Ending | None = None  # in a ``final`` world, how the events ended
 
     @cached_property
     def uncountable(self) -> str:
@@ -40,10 +44,39 @@ class World:
             in_counts(self.equations, self.setting)
         except SymscmError as error:
             return str(error)
+        known = known_steps(self.equations, self.setting, self.equations.changing)
         for reaction in self.equations.reactions:
-            if any(step % 1 for step in reaction.change.values()):
+            steps = (known.get((reaction.name, name), n) for name, n in reaction.change.items())
+            if any(not callable(step) and step % 1 for step in steps):
                 return f"Reaction {reaction.name} changes an amount by a fraction of a molecule."
         return ""
+
+    @cached_property
+    def final(self) -> "World":
+        """The world from the last event or switch in time on, which has none; itself if it has none.
+
+        Raises:
+            NoEquilibriumError: If they never end.
+        """
+        if not changed_by_time(self.equations):
+            return self
+        with waiting("Following the events"):
+            ending = after_last_event(self.equations, self.setting)
+        exact = World(ending.equations, self.actions, ending.setting, ending=ending)
+        if self.uncountable or not exact.settles or exact.steady.depends_on_path:
+            return exact
+        # The same totals in whole molecules, on the branch that the deterministic path is on.
+        start, steady = exact.kinetics.start, exact.steady
+        reduced = exact.kinetics.reduced(exact.kinetics.parts.noisy, start)
+        whole = np.where((start > 0) & (start < 1), 1, np.rint(start))  # a seed must not be lost
+        counts = reduced.with_totals_of(start, whole)
+        counts = np.where(
+            abs(counts - np.rint(counts)) < WHOLE * steady.peaks, np.rint(counts), counts
+        )
+        counts = np.where(exact.kinetics.parts.signed, start, counts)
+        values = ending.setting.values | dict(zip(exact.kinetics.species, counts, strict=True))
+        counted = replace(exact, setting=replace(ending.setting, values=values), near=exact)
+        return exact if counted.uncountable or exact.kinetics.negative(counts).any() else counted
 
     @cached_property
     def counted(self) -> "World":
@@ -107,6 +140,9 @@ class World:
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """What whoever is shown the steady state must know about it."""
+        return (*(self.ending.notes if self.ending else ()), *self._notes_on_states())
+
+    def _notes_on_states(self) -> tuple[str, ...]:
         if self.steady.depends_on_path:
             return (
                 "Where the network comes to rest depends on the path taken; "
@@ -120,7 +156,7 @@ class World:
         if not self.other_states:
             return ()
         states = np.array([self.steady.amounts, *self.other_states])
-        telling = (np.ptp(states, axis=0) / (states.max(0) + self.steady.peaks)).argmax()
+        telling = (np.ptp(states, axis=0) / (abs(states).max(0) + self.steady.peaks)).argmax()
         levels = listing(f"{level:.4g}" for level in states[:, telling])
         return (
             f"There are several stable states, with {self.kinetics.species[telling]} at {levels}. "
@@ -139,7 +175,7 @@ class World:
     def events_until(self, time: float) -> float:
         """About how many events one run takes."""
         steady = self.steady
-        resting = abs(self.kinetics.flow(steady.amounts).rates).sum()
+        resting = abs(self.kinetics.flow(steady.amounts).rates) @ self.kinetics.parts.noisy
         return float(steady.firings + resting * max(time - steady.settling_time, 0))
 
 

@@ -68,9 +68,11 @@ def smooth_at_zero(rates: Sequence[Any], amounts: Container[Hashable]) -> list[A
         clipped = at_least(lambda name: 0.0, base)
         resolved = at_least(lambda name: variable(("resolution", name)), base)
         steep = (exponent > 0) & (exponent < 1)
-        safe = where(steep, resolved, where(floor(exponent) == exponent, base, clipped))
-        along_line = where(base < resolved, maximum(base / resolved, -1.0), 1.0)
-        return rebuilt(node, [safe, *made[1:]]) * where(steep, along_line, 1.0)
+        unresolved = steep & (base < resolved)
+        strayed = (floor(exponent) != exponent) & (base < 0)
+        safe = where(unresolved, resolved, where(strayed, clipped, base))
+        along_line = where(unresolved, maximum(base / resolved, -1.0), 1.0)
+        return rebuilt(node, [safe, *made[1:]]) * along_line
 
     return transform(rates, rule)
 
