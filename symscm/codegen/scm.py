@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 import pkgutil
-import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import sympy
 
+from symscm.codegen.call import Call, call_of, locals_of
 from symscm.codegen.embedding import embed
 from symscm.codegen.equations import equation_tables, printer_for
 from symscm.codegen.layout import tidy
 from symscm.codegen.printer import PythonPrinter, identifier
 from symscm.derivation import Block, Derivation
-from symscm.derivation.mechanism import Call
-from symscm.derivation.notation import Line
-from symscm.derivation.printing import text_of
 from symscm.runtime import scm as runtime_of_scm
 from symscm.templating import render
 
@@ -30,11 +26,16 @@ PUBLIC = (
 
 def scm_source(derivation: Derivation) -> str:
     network, mechanisms = derivation.network, [block.mechanism for block in derivation.blocks]
-    parts = [part for mechanism in mechanisms for part in _parts(mechanism.call)]
-    local = [*derivation.totals, *(symbol for each in mechanisms for symbol in each.locals)]
+    parts = [part for mechanism in mechanisms for part in _parts(call_of(mechanism))]
+    local = [*derivation.totals, *(symbol for each in mechanisms for symbol in locals_of(each))]
     called = [part.function for part in parts if isinstance(part, Call)]
     printer = printer_for(network, local, called)
-    numerical = [species for each in mechanisms if each.reads_reactions for species in each.species]
+    numerical = [
+        species
+        for each in mechanisms
+        if call_of(each).function in ("Gaussian", "BirthDeath")
+        for species in each.species
+    ]
     read = {part for part in parts if isinstance(part, sympy.Symbol)}
     tables = render(
         "mechanisms.py.j2",
@@ -62,33 +63,14 @@ def _parts(value: Any) -> Iterator[Call | sympy.Symbol]:
 
 def _function(block: Block, printer: PythonPrinter) -> dict[str, Any]:
     mechanism = block.mechanism
-    used = _parts((mechanism.call, mechanism.locals))
-    safe = [_with_identifiers(line, printer) for line in mechanism.law]
+    used = _parts((call_of(mechanism), locals_of(mechanism)))
     return {
         "name": f"law_of_{printer.identifiers[mechanism.species[0].name]}",
         "species": [species.name for species in mechanism.species],
         "arguments": printer.arguments(
-            {s for s in used if isinstance(s, sympy.Symbol)} - mechanism.locals.keys()
+            {s for s in used if isinstance(s, sympy.Symbol)} - locals_of(mechanism).keys()
         ),
-        "docstring": [
-            row
-            for line in safe
-            for row in textwrap.wrap(text_of(line), 88, subsequent_indent="    ")
-        ],
-        "locals": mechanism.locals,
-        "call": mechanism.call,
+        "docstring": [f"The {mechanism.family} law."],
+        "locals": locals_of(mechanism),
+        "call": call_of(mechanism),
     }
-
-
-def _with_identifiers(line: Line, printer: PythonPrinter) -> Line:
-    """Only identifiers go into a docstring, so no name can close it."""
-    sides: list[Any] = [line.left, line.right]
-    renamed = {
-        symbol: sympy.Symbol(printer.identifiers[symbol.name])
-        for side in sides
-        for symbol in side.atoms(sympy.Symbol)
-        if printer.identifiers.get(symbol.name, symbol.name) != symbol.name
-    }
-    return dataclasses.replace(
-        line, left=sides[0].xreplace(renamed), right=sides[1].xreplace(renamed)
-    )

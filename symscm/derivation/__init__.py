@@ -1,5 +1,6 @@
-"""From a network to its equilibrium laws, with every step kept as data."""
+"""From a network to its equilibrium laws and moments, with every step kept as data."""
 
-from symscm.derivation.derivation import Block, Derivation, SteadyStateSummary, derive_laws
+from symscm.derivation.derivation import Block, Derivation, derive_laws
+from symscm.derivation.summary import Fluctuations, SteadyStateSummary
 
-__all__ = ["Block", "Derivation", "SteadyStateSummary", "derive_laws"]
+__all__ = ["Block", "Derivation", "Fluctuations", "SteadyStateSummary", "derive_laws"]

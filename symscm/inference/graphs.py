@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import networkx
 import numpy as np
 
-from symscm.derivation.derivation import causal_graph
+from symscm.derivation.graphs import causal_graph
 from symscm.network import Network
 from symscm.runtime.errors import unknown_name
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,8 +11,17 @@ import networkx
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
+from matplotlib.patches import FancyArrowPatch, Rectangle
+from matplotlib.path import Path
+
+from symscm.derivation.drawing import BOX_HEIGHT, draw
 
 MOST_SERIES = 9
+_ARROWS = {
+    1: ("-|>", "black"),
+    -1: ("|-|,widthA=0,widthB=0.4", "firebrick"),
+    0: ("-|>", "darkgrey"),
+}
 
 
 class ShownFigure(Figure):
@@ -111,58 +119,18 @@ def plot_effects(
 
 def plot_graph(graph: networkx.DiGraph, axes: Any = None) -> Figure:
     """A derivation's causal graph, from the top down: arrows activate, and red bars inhibit."""
-    loops = networkx.condensation(graph)
-    layers: list[list[str]] = []
-    for generation in networkx.topological_generations(loops):
-        groups = [
-            [node for node in graph if node in loops.nodes[loop]["members"]] for loop in generation
-        ]
-        layers += [[n for n in row if n is not None] for row in itertools.zip_longest(*groups)]
-    widest = max(map(len, layers))
-    places: dict[str, tuple[float, float]] = {}
-    for depth, layer in enumerate(layers):
-        # Below their parents, and staggered so that long edges pass beside the nodes.
-        layer.sort(
-            key=lambda node: np.mean([places[p][0] for p in graph.pred[node] if p in places] or [0])
-        )
-        places |= {
-            node: (at - (len(layer) - 1) / 2 + 0.2 * (-1) ** depth, -depth)
-            for at, node in enumerate(layer)
-        }
-    size = (max(4, widest * (0.5 + 0.09 * max(map(len, graph)))), 0.62 * len(layers) + 0.3)
-    axes = axes or ShownFigure(figsize=size, layout="constrained").subplots()
-    boxes = {}
-    for node, (x, y) in places.items():
-        style = {
-            "boxstyle": "round",
-            "facecolor": "#eeeeee" if graph.nodes[node]["input"] else "#dbe9f6",
-            "edgecolor": "grey",
-        }
-        label = axes.text(x, y, literal(node), ha="center", va="center", bbox=style, fontsize=9)
-        boxes[node] = label.get_bbox_patch()
-    for source, target, sign in graph.edges(data="sign"):
-        head, colour = {
-            1: ("-|>", "black"),
-            -1: ("|-|,widthA=0,widthB=0.4", "firebrick"),
-            0: ("-|>", "darkgrey"),
-        }[sign]
-        (x, y), (to_x, to_y) = places[source], places[target]
-        # A long edge bows outwards, around the nodes between its ends.
-        bend = 0 if y - to_y == 1 else 0.45 * np.sign(y - to_y) * (-1 if x + to_x >= 0 else 1)
-        arrow = {
-            "arrowstyle": head,
-            "color": colour,
-            "patchA": boxes[source],
-            "patchB": boxes[target],
-            "shrinkB": 3,
-        }
-        axes.annotate(
-            "",
-            places[target],
-            places[source],
-            zorder=1,
-            arrowprops=arrow | {"connectionstyle": f"arc3,rad={bend}"},
-        )
-    axes.set(xlim=(-widest / 2 - 0.4, widest / 2 + 0.4), ylim=(0.6 - len(layers), 0.4))
+    drawing = draw(graph, {node: node for node in graph}, sideways=False)
+    inches = [(length + 2 * BOX_HEIGHT) / 2.54 for length in (drawing.width, drawing.height)]
+    axes = axes or ShownFigure(figsize=inches, layout="constrained").subplots()
+    for box in drawing.boxes:
+        corner = box.x - box.width / 2, box.y - BOX_HEIGHT / 2
+        colour = "#eeeeee" if graph.nodes[box.node]["input"] else "#dbe9f6"
+        axes.add_patch(Rectangle(corner, box.width, BOX_HEIGHT, facecolor=colour, edgecolor="grey"))
+        axes.text(box.x, box.y, literal(box.node), ha="center", va="center", fontsize=9)
+    for route in drawing.routes:
+        head, colour = _ARROWS[graph.edges[route.edge]["sign"]]
+        style = {"arrowstyle": head, "color": colour, "mutation_scale": 9}
+        axes.add_patch(FancyArrowPatch(path=Path(route.points), **style))
+    axes.set(xlim=(-0.1, drawing.width + 0.1), ylim=(drawing.height + 0.1, -0.1))
     axes.set_axis_off()
     return axes.figure

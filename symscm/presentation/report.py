@@ -8,7 +8,7 @@ import io
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +18,22 @@ from latex2mathml.converter import convert
 from markupsafe import Markup
 
 from symscm.codegen.printer import identifier
-from symscm.derivation.derivation import causal_graph
-from symscm.derivation.notation import Line
-from symscm.derivation.printing import latex_rows
+from symscm.derivation import SteadyStateSummary
+from symscm.derivation.context import Context
+from symscm.derivation.document import Element, Section, Tabular
+from symscm.derivation.exposition.network import graph_section, reactions_section
+from symscm.derivation.graphs import causal_graph
+from symscm.derivation.printing import Typesetter
+from symscm.derivation.rendering import Layout
 from symscm.network import Network
 from symscm.presentation.display import table_html
-from symscm.presentation.plots import plot_graph, plot_trajectories
+from symscm.presentation.plots import plot_trajectories
 from symscm.queries.counterfactual import counterfactual
 from symscm.queries.derive import derive, regulation
 from symscm.queries.rank import rank as ranked
 from symscm.queries.simulation import simulate
 from symscm.queries.tables import as_table
+from symscm.queries.units import accepts_units
 from symscm.queries.validate import validate
 from symscm.queries.worlds import World, world_of
 from symscm.runtime.errors import SymscmError, SymscmWarning
@@ -38,8 +43,9 @@ from symscm.runtime.progress import waiting
 from symscm.storage import write_whole
 from symscm.templating import render
 
-MOST_DRAWN_NODES = 60
 MOST_SHOWN_REACTIONS = 600
+LIFETIMES = 20  # of a slow species: enough to show several periods of an oscillator
+MOST_SECONDS = 4  # for the exact runs that are drawn
 _SIGNATURE = b'<meta name="generator" content="symscm">'
 
 
@@ -51,10 +57,11 @@ class Part:
     notes: list[str] = field(default_factory=list)
     figure: str = ""  # a data URI
     tables: dict[str, Markup] = field(default_factory=dict)
-    lines: Sequence[Line] = ()
-    sections: Sequence[Any] = ()  # of the derivation
+    sections: Sequence[Section] = ()  # of the derivation
+    layout: Layout | None = None  # for those
 
 
+@accepts_units
 def report(
     network: Network,
     path: str | os.PathLike[str] | None = None,
@@ -91,10 +98,12 @@ def report(
             part.tables[""] = _html(ranking)
     # Those came first so that a bad question is refused at once, but they are shown in the middle.
     opening: list[Part] = []
-    with _part(opening, "Reactions") as part:
-        _reactions(part, network)
+    context = Context(network, SteadyStateSummary())
     with _part(opening, "Causal graph") as part:
-        _graph(part, network, world)
+        graph = causal_graph(network, regulation(network, world))
+        _show(part, graph_section(context, graph), context)
+    with _part(opening, "Reactions") as part:
+        _reactions(part, context)
     with _part(opening, "Trajectories") as part:
         _trajectories(part, network, world, until, seed)
     with _part(parts, "Validation") as part:
@@ -103,9 +112,7 @@ def report(
         _derivation(part, network)
     parts = opening + parts
     with waiting("Setting the formulas"):
-        page = render(
-            "report.html.j2", network=network, parts=parts, rows=latex_rows, mathml=_mathml
-        )
+        page = render("report.html.j2", network=network, parts=parts, mathml=_mathml)
     write_whole(target, page.encode())
     return target
 
@@ -126,9 +133,9 @@ def _part(parts: list[Part], title: str, asked_for: bool = False) -> Iterator[Pa
     part.notes += dict.fromkeys(notes)
 
 
-def _mathml(latex: str) -> Markup:
-    # Names reach here through latex_name, which leaves no angle bracket in them.
-    return Markup(convert(rf"\displaystyle {latex}"))
+def _mathml(latex: str, inline: bool = False) -> Markup:
+    # Names reach here through the typesetter, which leaves no angle bracket in them.
+    return Markup(convert(latex if inline else rf"\displaystyle {latex}"))
 
 
 def _html(table: pd.DataFrame) -> Markup:
@@ -140,11 +147,24 @@ def _picture(figure: Any) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def _reactions(part: Part, network: Network) -> None:
-    part.lines = [Line(step, step.rate, ":") for step in network.steps[:MOST_SHOWN_REACTIONS]]
-    part.notes.append("Each one-way step, with its rate.")
+def _show(part: Part, section: Section, context: Context) -> None:
+    """One of the derivation's opening sections, which apply without an equilibrium too."""
+    part.sections = [replace(section, title="")]
+    part.layout = Layout(Typesetter(context.names), {})
+
+
+def _shortened(element: Element) -> Element:
+    if not isinstance(element, Tabular):
+        return element
+    return replace(element, rows=element.rows[:MOST_SHOWN_REACTIONS])
+
+
+def _reactions(part: Part, context: Context) -> None:
+    network, section = context.network, reactions_section(context)
     if len(network.steps) > MOST_SHOWN_REACTIONS:
         part.notes.append(f"These are the first {MOST_SHOWN_REACTIONS} of {len(network.steps):,}.")
+        section = replace(section, elements=tuple(map(_shortened, section.elements[:2])))
+    _show(part, section, context)
     for event in network.events:
         part.notes.append(f"Event {event.name}: when {event.trigger}, set {event.assignments}.")
     labels = dict(network.labels)
@@ -152,20 +172,6 @@ def _reactions(part: Part, network: Network) -> None:
     table = pd.DataFrame.from_dict(rows, "index", columns=["display name", "initial amount"])
     part.tables["Species"] = _html(
         table if any(table["display name"]) else table[["initial amount"]]
-    )
-
-
-def _graph(part: Part, network: Network, world: World) -> None:
-    graph = causal_graph(network, regulation(network, world))
-    if len(graph) > MOST_DRAWN_NODES:
-        raise SymscmError(
-            f"A graph of {len(graph)} nodes is too large to draw. "
-            "The derivation lists each pool's parents."
-        )
-    part.figure = _picture(plot_graph(graph))
-    part.notes.append(
-        "A node is an input (grey) or a pool of species that turn into each other (blue). "
-        "Arrows activate, red bars inhibit, and grey arrows have no effect at this state."
     )
 
 
@@ -179,7 +185,7 @@ def _trajectories(
             "There is no equilibrium to run to, so the span is a guess; --until sets it."
         )
     times = np.linspace(0, until or world.burn_in or 1, 301)
-    slow = settles and 100 * seconds_for_run([world]) > 4
+    slow = settles and 100 * seconds_for_run([world]) > MOST_SECONDS
     try:
         if slow:
             raise SymscmError("Exact runs would take too long at these molecule counts.")
@@ -196,12 +202,13 @@ def _trajectories(
 def _natural_span(world: World) -> float:
     """Past the last switching time, or else some lifetimes of the slowest species."""
     equations, values = world.equations, world.setting.values
-    alarms = [float(equations.apply(alarm, values)) for alarm in equations.switch_times]
-    paces = np.array(
-        [abs(equations.apply(law, values)) for law in equations.slopes.values()], dtype=float
+    switch_times = [float(equations.apply(time, values)) for time in equations.switch_times]
+    rates = np.array(
+        [abs(equations.apply(law, values)) for law in equations.slopes.values()], float
     )
-    paces = paces[np.isfinite(paces) & (paces > 0)]
-    return 2 * max(alarms, default=0) or (20 / np.quantile(paces, 0.1) if paces.size else 10.0)
+    rates = rates[np.isfinite(rates) & (rates > 0)]
+    lifetimes = LIFETIMES / np.quantile(rates, 0.1) if rates.size else 10.0
+    return 2 * max(switch_times, default=0) or lifetimes
 
 
 def _counterfactual(part: Part, answer: Any) -> None:
@@ -225,4 +232,8 @@ def _derivation(part: Part, network: Network) -> None:
         raise SymscmError(
             f"It is too long for a page past {MOST_SHOWN_REACTIONS} reactions. Use symscm derive."
         )
-    part.sections = derive(network).sections
+    derivation = derive(network)
+    part.sections, part.layout = (
+        derivation.sections[2:],
+        derivation.layout,
+    )  # the first two are above

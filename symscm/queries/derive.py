@@ -2,33 +2,68 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 
 import numpy as np
 
-from symscm.derivation import Derivation, SteadyStateSummary, derive_laws
-from symscm.network import Network
+from symscm.derivation import Derivation, Fluctuations, SteadyStateSummary, derive_laws
+from symscm.derivation.graphs import is_off_state
+from symscm.derivation.joining import step_size
+from symscm.network import Network, Pool
+from symscm.queries.modules import check_network
 from symscm.queries.worlds import World, world_of
-from symscm.runtime.errors import SymscmError
+from symscm.runtime.errors import NoEquilibriumError
 from symscm.runtime.interventions import Do
 from symscm.runtime.numerics.roots import growth_rates
 from symscm.runtime.numerics.steady_state import NegativeAmountError
 from symscm.runtime.progress import waiting
 
+NUDGE, NUDGE_FROM_ZERO = (
+    0.01,
+    1e-30,
+)  # "a little more" of a parent: relative, and where it is absent
+
 
 def derive(network: Network) -> Derivation:
-    """Each pool's equilibrium law, with every step. A network with no equilibrium is refused."""
+    """Each pool's equilibrium law and the moments, with every step.
+
+    A network with no equilibrium is refused. One with bare symbols for rates or totals is derived
+    without that check, and without the choices that need numbers.
+    """
+    check_network(network)
     with waiting("Deriving"):
-        return _derivation(network)
+        return (
+            _without_numbers(network)
+            if network.unvalued
+            else _derivation(network, world_of(network))
+        )
+
+
+def derivation_for(network: Network, do: Do | None = None) -> Derivation:
+    """The laws that a query under ``do`` runs: those of `derive`, wherever it has an answer.
+
+    The laws are symbolic. Where only the network under ``do`` has an equilibrium, that one chooses
+    among them. Each query still checks the equilibrium under its own ``do``.
+    """
+    for actions in (None, do) if do else (None,):
+        with contextlib.suppress(NoEquilibriumError):
+            return _derivation(network, world_of(network, actions))
+    return _without_numbers(network)
 
 
 @functools.lru_cache(maxsize=16)
-def _derivation(network: Network) -> Derivation:
+def _without_numbers(network: Network) -> Derivation:
+    return derive_laws(network, SteadyStateSummary())
+
+
+@functools.lru_cache(maxsize=16)
+def _derivation(network: Network, world: World) -> Derivation:
     try:
-        return derive_laws(network, _summarise(network, world_of(network)))
+        return derive_laws(network, _summarise(network, world))
     except NegativeAmountError:
         # The exact families stop a reaction that is short of reactants, as the process does.
-        derivation = derive_laws(network, SteadyStateSummary())
+        derivation = _without_numbers(network)
         if all(block.mechanism.exact for block in derivation.blocks):
             return derivation
         raise
@@ -44,15 +79,34 @@ def _summarise(network: Network, world: World) -> SteadyStateSummary:
         rows = [row[species.name] for species in pool.species]
         own = [at for at in rows if at in column_of]
         link = steady.reduced.link[np.ix_(rows, [column_of[at] for at in own])]
-        pace = -growth_rates(jacobian[np.ix_(own, rows)] @ link).max(initial=-np.inf)
-        relaxation_rates |= {species.name: float(pace) if own else 0.0 for species in pool.species}
+        slowest = -growth_rates(jacobian[np.ix_(own, rows)] @ link).max(initial=-np.inf)
+        relaxation_rates |= {s.name: float(slowest) if own else 0.0 for s in pool.species}
+    values = {name: float(value) for name, value in world.setting.values.items()} | world.amounts
     return SteadyStateSummary(
-        world.amounts, relaxation_rates, regulation(network, world), world.notes
+        world.amounts,
+        relaxation_rates,
+        regulation(network, world),
+        world.notes,
+        values,
+        None if steady.depends_on_path else _fluctuations(world),
+    )
+
+
+def _fluctuations(world: World) -> Fluctuations:
+    linear = world.linear
+    return Fluctuations(
+        world.equations,
+        world.kinetics.species,
+        linear.independent,
+        linear.link,
+        linear.jacobian,
+        linear.covariance,
+        countable=not world.uncountable,
     )
 
 
 def regulation(network: Network, world: World) -> dict[tuple[str, str], int]:
-    """Whether a little more of each parent speeds or slows the making of its child.
+    """Whether a little more of each parent speeds (1) or slows (-1) the making of its child.
 
     It is judged at equilibrium, or without one at a state where every species is present.
     """
@@ -62,31 +116,22 @@ def regulation(network: Network, world: World) -> dict[tuple[str, str], int]:
     state = dict(world.setting.values)
     for name in equations.changing:
         state[name] = np.float64(world.amounts[name]) if world.settles else state[name] + 1
+
+    def flows(pool: Pool) -> list[float]:
+        steps = (reactions[r.name] for r in pool.reactions if pool.species[0] in r.change)
+        return [
+            step_size(equations, r, pool.name, state) * equations.apply(r.rate, state)
+            for r in steps
+        ]
+
     signs = {}
     for pool in network.pools:
-        steps = [reactions[r.name] for r in pool.reactions if pool.species[0] in r.change]
+        before = flows(pool)
         for parent in pool.parents:
-            level, drifts, source = state[parent.name], [], pool_of.get(parent)
-            for state[parent.name] in (level * 1.01 + 1e-30, level):
-                drifts.append([r.change[pool.name] * equations.apply(r.rate, state) for r in steps])
-            sign = int(np.sign(np.nansum(np.subtract(drifts[0], drifts[1]))))
-            # The off state of a switch rises when its on state, which names the node, falls.
-            flipped = source and source.is_closed_first_order and source.species[1:] == (parent,)
-            signs[source.name if source else parent.name, pool.name] = -sign if flipped else sign
+            level, source = state[parent.name], pool_of.get(parent)
+            state[parent.name] = level + NUDGE * abs(level) + NUDGE_FROM_ZERO
+            sign = int(np.sign(np.nansum(np.subtract(flows(pool), before))))
+            state[parent.name] = level
+            edge = source.name if source else parent.name, pool.name
+            signs[edge] = -sign if is_off_state(parent, source) else sign
     return signs
-
-
-def derivation_for(network: Network, do: Do | None = None) -> Derivation:
-    """The laws that a query under ``do`` runs: those of `derive`, wherever it has an answer.
-
-    The laws are symbolic, so they hold under ``do`` even where the network alone has no equilibrium.
-    """
-    try:
-        return _derivation(network)
-    except SymscmError:
-        return _without_steady_state(network)
-
-
-@functools.lru_cache(maxsize=16)
-def _without_steady_state(network: Network) -> Derivation:
-    return derive_laws(network, SteadyStateSummary())

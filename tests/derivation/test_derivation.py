@@ -11,7 +11,6 @@ from scipy import stats
 
 import symscm
 from symscm import Network, Reaction
-from symscm.derivation.printing import latex_name
 from symscm.queries.compiling import scm_of
 from tests.oracles import assert_follows, master_equation
 
@@ -132,23 +131,6 @@ def test_hill_terms_and_many_regulators(model):
     assert sympy.simplify(symscm.derive(network).theta["Y"] - on / (on + c + r)) == 0
 
 
-def test_the_solution_solves_the_ode_from_its_initial_state(mapk):
-    steps = {step.title: step.lines for step in symscm.derive(mapk).blocks[1].steps}
-    (ode,), (*rates, solution) = steps["Expectation ODE"], steps["Solution"]
-    time, total = sympy.symbols("t T_K2")
-    path = solution.right.subs({rate.left: rate.right for rate in rates}) * total
-    assert sympy.simplify(path.diff(time) - ode.right.subs(ode.left.args[0], path)) == 0
-    assert str(sympy.simplify(path.subs(time, 0))) == "K2(0)"
-
-
-def test_each_law_says_whether_it_is_exact(mapk):
-    derivation = symscm.derive(mapk)
-    assert [block.exact for block in derivation.blocks] == [True, False, False]
-    accuracy = [block.steps[-1].text for block in derivation.blocks]
-    assert "so that is close" in accuracy[1]
-    assert "correlations are off" in accuracy[2]
-
-
 def test_a_small_loop_has_a_closed_form():
     network = symscm.load("feedback")
     means = symscm.derive(network).mean
@@ -210,15 +192,6 @@ def test_species_that_die_out_are_zero(model):
 def test_an_absent_species_does_not_invade(model):
     network = model("=> T; 100; T => ; T; T + V => 2 V; T*V; V => ; V; T = 50; V = 0")
     assert symscm.equilibrium(network).tolist() == [pytest.approx(100), 0]
-
-
-def test_names_are_set_readably():
-    assert latex_name("v_act_K3_E1") == r"v_{\mathrm{act},\mathrm{K3},\mathrm{E1}}"
-    assert [latex_name(name) for name in ("lambda", "β", "_x")] == [
-        r"\lambda",
-        r"\beta",
-        r"\text{\_x}",
-    ]
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")

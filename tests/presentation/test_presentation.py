@@ -180,7 +180,7 @@ def in_a_browser(page, tmp_path):
     probe = """<iframe src="page.html" width="1100" onload="
       const d = this.contentDocument, top = e => e.getBoundingClientRect().top;
       d.querySelector('.source summary').click();
-      const fractions = [...d.querySelectorAll('details[open] mfrac')];
+      const fractions = [...d.querySelectorAll('mfrac')];
       document.title = JSON.stringify({
         images: [...d.images].map(i => i.naturalWidth),
         scripts: d.scripts.length,

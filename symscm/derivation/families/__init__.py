@@ -1,7 +1,7 @@
-"""The families of laws. Each module here has a RANK and ``derive(pool, context)``.
+"""The families of laws. Each module here has a RANK and ``derive(pools, context)``.
 
-``derive`` checks its family's conditions, and returns None where they fail. The lowest rank that
-applies wins.
+``derive`` checks its family's conditions on the pools of one block, and returns None where they
+fail. The lowest rank that applies wins.
 """
 
 from __future__ import annotations
@@ -9,9 +9,11 @@ from __future__ import annotations
 import functools
 import importlib
 import pkgutil
+from collections.abc import Sequence
 from types import ModuleType
 
-from symscm.derivation.mechanism import Context, Mechanism
+from symscm.derivation.context import Context
+from symscm.derivation.mechanism import Mechanism
 from symscm.network import Pool
 
 
@@ -23,5 +25,6 @@ def _families() -> list[ModuleType]:
     return sorted(modules, key=lambda module: module.RANK)
 
 
-def derive_pool(pool: Pool, context: Context) -> Mechanism:
-    return next(filter(None, (family.derive(pool, context) for family in _families())))
+def derive_mechanism(pools: Sequence[Pool], context: Context) -> Mechanism:
+    """The law of some pools together, given their parents."""
+    return next(filter(None, (family.derive(pools, context) for family in _families())))

@@ -2,83 +2,80 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import sympy
 
-from symscm.derivation.mechanism import (
-    Call,
-    Context,
-    Mechanism,
-    Quantity,
-    Site,
-    Solver,
-    assignment_step,
-    expectation_step,
-)
-from symscm.derivation.notation import Expected, InTheEnd, Line, Start, Step, Theta, distribution
-from symscm.derivation.solving import relax
+from symscm.derivation.context import Context
+from symscm.derivation.document import display, prose
+from symscm.derivation.mechanism import Lemma, Mechanism, Quantity, Site, Solver
+from symscm.derivation.notation import follows
 from symscm.network import Pool
-from symscm.network.algebra import ZERO, evaluate, linear_slope, vanishes
+from symscm.network.algebra import ZERO, linear_slope, vanishes
 
 RANK = 10
+LEMMA = Lemma(
+    "two states",
+    (
+        prose(
+            r"Let each of $T$ molecules switch on at the rate $\alpha$ and off at the rate $\beta$, "
+            r"and let $n$ count those that are on. Then <eq expectation> closes, with the right "
+            r"side $\alpha \, (T - \mathbb{E}[n]) - \beta \, \mathbb{E}[n]$, and its solution is"
+        ),
+        display(
+            two_states=r"\mathbb{E}[n(t)] = T \, \theta + (n(0) - T \, \theta) \, "
+            r"\exp(-(\alpha + \beta) \, t), \qquad \theta = \frac{\alpha}{\alpha + \beta}"
+        ),
+        prose(
+            "The exponential dies away and the molecules switch independently, so in the limit "
+            r"$n \sim \operatorname{Binomial}(T, \theta)$."
+        ),
+    ),
+)
 
 
-def derive(pool: Pool, context: Context) -> Mechanism | None:
-    found = _two_states(pool, context) or _one_state_and_a_total(pool, context)
+def derive(pools: Sequence[Pool], context: Context) -> Mechanism | None:
+    pool, *others = pools
+    if others or pool.continuous:
+        return None
+    found = two_states(pool, context) or _one_state_and_a_total(pool, context)
     if found is None:
         return None
     total, on, off = found
     active, *inactive = pool.species
-    gain, loss = context.symbol("k_on"), context.symbol("k_off")
-    solution, limit = relax(gain, gain + loss, Start(active) / total, context.symbol("t"))
-    theta = limit.xreplace({gain: on, loss: off})
-    shown, local = Theta(active), context.symbol("theta")
-    law = Line(active, distribution("Binomial", total, shown), "~")
-    thetas = {active: theta} | dict.fromkeys(inactive, off / (on + off))
-    steps = (
-        expectation_step(pool, context, [active], dict.fromkeys(inactive, total - active)),
-        Step(
-            "Solution",
-            "With the rates at which one molecule switches on and off, and the initial condition:",
-            (Line(gain, on), Line(loss, off), Line(Expected(active) / total, solution)),
-        ),
-        Step(
-            "Limit",
-            "The exponential dies away, whatever the initial state.",
-            (Line(shown, InTheEnd(Expected(active) / total)), Line(shown, theta)),
-        ),
-        Step(
-            "Law", "The molecules switch independently, each with this chance of being on.", (law,)
-        ),
-        assignment_step(active, total * shown, total * shown * (1 - shown)),
+    chance = chance_of(active, on, off, context)
+    theta = {active: on / (on + off)} | dict.fromkeys(inactive, off / (on + off))
+    mean = {species: total * share for species, share in theta.items()}
+    return Mechanism(
+        "Binomial",
+        (pool,),
+        LEMMA,
+        law=(follows((active,), "Binomial", total, chance.symbol),),
+        mean=mean,
+        solver=Solver.FIRST_ORDER if inactive else Solver.BIRTH_DEATH,
+        quantities=(chance,),
+        sites=(Site(active, "Binomial", (total, chance.symbol)),),
+        dependents=context.eliminated(pool),
+        root=mean,
+        theta=theta,
+        moves=context.moves(pool),
+        jump=() if inactive else (1,),
     )
-    activation, deactivation = context.symbol("activation"), context.symbol("deactivation")
-    chance = Quantity(
-        context.symbol(f"theta_{active.name}"),
+
+
+def chance_of(active: sympy.Symbol, on: sympy.Expr, off: sympy.Expr, context: Context) -> Quantity:
+    """Theta, from the rates at which one molecule switches on and off."""
+    activation, deactivation = map(context.names.symbol, ("activation", "deactivation"))
+    return Quantity(
+        context.names.symbol("theta", active),
         activation / (activation + deactivation),
         f"The chance that a molecule is in the state {active.name}",
         {activation: on, deactivation: off},
     )
-    return Mechanism(
-        "Binomial",
-        pool.species,
-        exact=True,
-        steps=steps,
-        law=(law, Line(shown, theta)),
-        mean={species: total * chance for species, chance in thetas.items()},
-        call=Call("Binomial", (total, local)),
-        solver=Solver.FIRST_ORDER if inactive else Solver.BIRTH_DEATH,
-        quantities=(chance,),
-        sites=(Site(active, "Binomial", (total, chance.symbol)),),
-        dependents=dict.fromkeys(inactive, total - active),
-        root={active: total * theta} | dict.fromkeys(inactive, total - active),
-        moves=context.moves(pool),
-        jump=() if inactive else (1,),
-        theta=thetas,
-        locals={local: theta},
-    )
 
 
-def _two_states(pool: Pool, context: Context) -> tuple[sympy.Expr, ...] | None:
+def two_states(pool: Pool, context: Context) -> tuple[sympy.Expr, ...] | None:
+    """The total, and the rates at which one molecule enters and leaves the first state."""
     if len(pool.species) != 2 or not pool.is_closed_first_order:
         return None
     active, inactive = pool.species
@@ -107,6 +104,8 @@ def _one_state_and_a_total(pool: Pool, context: Context) -> tuple[sympy.Expr, ..
             return None
     if len(totals) != 1 or not (total := totals.pop()).free_symbols.isdisjoint(context.changing):
         return None
-    count = evaluate(total, context.network.values, f"The total of {active}")
-    whole = count % 1 == 0 and count > 0 and context.network.values[active] <= count
+    count = context.number(total)
+    if count is None:  # a total with no number is taken to be whole, unless it has a minus sign
+        return None if total.could_extract_minus_sign() else (total, on, off)
+    whole = count % 1 == 0 and count > 0 and (context.number(active) or 0) <= count
     return (total, on, off) if whole else None

@@ -2,77 +2,82 @@
 
 from __future__ import annotations
 
-import networkx
+from collections.abc import Sequence
 
-from symscm.derivation.mechanism import (
-    Call,
-    Context,
-    Mechanism,
-    Quantity,
-    Site,
-    Solver,
-    assignment_step,
-    expectation_step,
-)
-from symscm.derivation.notation import Expected, Line, Root, Start, Step, distribution
-from symscm.derivation.solving import relax, stationary_weights
+import networkx
+import sympy
+
+from symscm.derivation.context import Context
+from symscm.derivation.document import display, prose
+from symscm.derivation.mechanism import Lemma, Mechanism, Quantity, Site, Solver
+from symscm.derivation.notation import Root, follows
+from symscm.derivation.weights import stationary_weights
 from symscm.network import Pool
-from symscm.network.algebra import ZERO
 
 RANK = 30
 OUTSIDE = "outside"
+LEMMA = Lemma(
+    "arrivals and departures",
+    (
+        prose(
+            "Let molecules arrive in state $i$ at the rate $q_{0,i}$, and let each move to state $j$ "
+            "at the rate $q_{i,j}$, where state 0 is the outside and every molecule leaves in the "
+            "end. In the limit the counts are independent (Jahnke and Huisinga 2007), with"
+        ),
+        display(
+            arrivals=r"n_i \sim \operatorname{Poisson}(\mu_i), \qquad "
+            r"q_{0,i} + \sum_{j \geq 1} \mu_j \, q_{j,i} = \mu_i \sum_{j \geq 0} q_{i,j}"
+        ),
+    ),
+    references=("Jahnke",),
+)
 
 
-def derive(pool: Pool, context: Context) -> Mechanism | None:
+def derive(pools: Sequence[Pool], context: Context) -> Mechanism | None:
+    pool, *others = pools
     states, moves = pool.species, context.moves(pool)
     graph = networkx.DiGraph([(source or OUTSIDE, target or OUTSIDE) for source, target in moves])
-    if OUTSIDE not in graph or len(networkx.ancestors(graph, OUTSIDE)) < len(states):
+    if others or OUTSIDE not in graph or len(networkx.ancestors(graph, OUTSIDE)) < len(states):
         return None  # some molecules would never leave
-    first = states[0]
-    if len(states) == 1:
-        inflow, decay = moves.get((None, first), ZERO), moves[first, None]
-        if decay == 0:
-            return None
-        solution, limit = relax(inflow, decay, Start(first), context.symbol("t"))
-        means, shown = {first: limit}, [Line(Expected(first), solution)]
-        text = "With the initial condition, and as t grows:"
-    else:
-        weights = stationary_weights([*states, None], moves)
-        means = {
-            s: weights[at] / weights[-1] if weights else Root(s) for at, s in enumerate(states)
-        }
-        shown = []
-        text = (
-            "The equations are linear and every molecule leaves in the end, so the limit is their "
-            "root."
+    weights = stationary_weights([*states, None], moves)
+    if weights is not None and weights[-1] == 0:
+        return None
+    law = tuple(follows((s,), "Poisson", context.names.symbol("mu", s)) for s in states)
+    if weights is None:
+        note = "The means of <states> are too long to write out, and are found numerically."
+        return Mechanism(
+            "Poisson",
+            (pool,),
+            LEMMA,
+            law,
+            mean={state: Root(state) for state in states},
+            solver=Solver.FIRST_ORDER,
+            moves=moves,
+            working=(prose(note, states=list(states)),),
         )
-        if weights is None:
-            text += " It is too long to write out, so scm.py solves for it numerically."
-    limits = [Line(Root(state), mean) for state, mean in means.items() if mean != Root(state)]
-    laws = tuple(Line(state, distribution("Poisson", Root(state)), "~") for state in states)
-    steps = (
-        expectation_step(pool, context, states, {}),
-        Step("Solution and limit", text, (*shown, *limits)),
-        Step("Law", "Molecules arrive and move independently (Jahnke and Huisinga 2007).", laws),
-        assignment_step(first, Root(first), Root(first)),
-    )
-    by_name = {tuple(state and state.name for state in move): rate for move, rate in moves.items()}
-    quantities = {
-        state: Quantity(context.symbol(f"mu_{state.name}"), mean, f"The mean of {state.name}")
-        for state, mean in means.items()
-        if mean != Root(state)
-    }
+    mean = {state: weights[at] / weights[-1] for at, state in enumerate(states)}
+    quantities, sites = independent_poissons(mean, context)
     return Mechanism(
         "Poisson",
-        states,
-        True,
-        steps,
-        (*laws, *limits),
-        means,
-        Call("Poisson", (by_name,)),
+        (pool,),
+        LEMMA,
+        law,
+        mean,
         solver=Solver.FIRST_ORDER,
-        quantities=tuple(quantities.values()),
-        sites=tuple(Site(s, "Poisson", (mean.symbol,)) for s, mean in quantities.items()),
-        root=means if quantities else None,
+        quantities=quantities,
+        sites=sites,
+        root=mean,
         moves=moves,
     )
+
+
+def independent_poissons(
+    means: dict[sympy.Symbol, sympy.Expr], context: Context
+) -> tuple[tuple[Quantity, ...], tuple[Site, ...]]:
+    """A named mean and a site for each species."""
+    named = {
+        species: Quantity(context.names.symbol("mu", species), mean, f"The mean of {species.name}")
+        for species, mean in means.items()
+    }
+    sites = tuple(Site(species, "Poisson", (mean.symbol,)) for species, mean in named.items())
+    return tuple(named.values()), sites

@@ -10,7 +10,7 @@ from typing import Any
 import networkx
 import numpy as np
 
-from symscm.derivation.printing import latex_name
+from symscm.derivation.spelling import latex_name
 from symscm.runtime.errors import listing
 
 MOST_MEDIATORS = 3

@@ -1,0 +1,129 @@
+"""What a family of laws is given: the network, its numbers, and the names introduced so far."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import sympy
+
+from symscm.derivation.mechanism import written_out
+from symscm.derivation.names import Names
+from symscm.derivation.summary import SteadyStateSummary
+from symscm.network import Network, Pool, Reaction
+from symscm.network.algebra import by_name, evaluate, linear_slope, stops_below
+from symscm.runtime.errors import SymscmError
+
+Numbers = dict[sympy.Symbol, float]
+TRIALS = 12  # sets of arbitrary numbers on which a choice must agree, where the network has none
+
+
+@dataclass
+class Context:
+    """The network, its steady state if it has one, and the totals named so far."""
+
+    network: Network
+    summary: SteadyStateSummary
+    totals: dict[sympy.Symbol, sympy.Expr] = field(default_factory=dict)  # of initial amounts
+    # Each parent and child between which a threshold or the like defeats the linear approximation.
+    far_from_linear: set[tuple[sympy.Symbol, sympy.Symbol]] = field(default_factory=set)
+
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.network)
+
+    @cached_property
+    def changing(self) -> set[sympy.Symbol]:
+        return set(self.network.changing)
+
+    @cached_property
+    def starts(self) -> dict[sympy.Symbol, sympy.Expr]:
+        """Initial amounts in parameters alone, since in a law a species is its present amount."""
+        species = self.network.species
+        return written_out({s: species[s] for s in self.network.definition_order if s in species})
+
+    def total(self, pool: Pool, dependent: sympy.Symbol) -> sympy.Symbol:
+        owner = pool.species[0] if len(pool.conservation) == 1 else dependent
+        total = self.names.symbol("T", owner)
+        self.totals[total] = pool.conservation[dependent]
+        return total
+
+    def eliminated(self, *pools: Pool) -> dict[sympy.Symbol, sympy.Expr]:
+        """The species that follow from the totals, in terms of the others."""
+        return {
+            species: self.total(pool, species) - (conserved - species)
+            for pool in pools
+            for species, conserved in pool.conservation.items()
+        }
+
+    def readiness(self, reaction: Reaction, ignoring: Sequence[sympy.Symbol] = ()) -> sympy.Expr:
+        """1 while the reaction has its reactants and 0 otherwise, where the law does not see to that."""
+        conditions = [
+            sympy.GreaterThan(species, count, evaluate=False)
+            for species, count in reaction.reactants.items()
+            if species in self.changing
+            and species not in ignoring
+            and (count.free_symbols or not stops_below(reaction.rate, species, count))
+        ]
+        return (
+            sympy.Piecewise((1, sympy.And(*conditions)), (0, True)) if conditions else sympy.S.One
+        )
+
+    def moves(self, pool: Pool) -> dict[tuple[Any, Any], sympy.Expr]:
+        """The total rate of one molecule from each state to each other; None is outside."""
+        rates: dict[tuple[Any, Any], sympy.Expr] = {}
+        for move in pool.transitions or ():
+            rate = move.rate * self.readiness(move.reaction, pool.species)
+            rates[move.source, move.target] = rates.get((move.source, move.target), 0) + rate
+        return rates
+
+    def number(self, formula: sympy.Expr) -> float | None:
+        """The value of a formula at the initial state, or None if it rests on a bare symbol."""
+        formula, known = formula.xreplace(self.totals), self.network.known_values
+        return evaluate(formula, known, "A total") if formula.free_symbols <= known.keys() else None
+
+    def numbers(self, symbols: Iterable[sympy.Symbol]) -> Numbers:
+        """Those of some symbols that have a number: constants, and species at the steady state."""
+        found = {}
+        for symbol in symbols:
+            if symbol.name in self.summary.values:
+                found[symbol] = self.summary.values[symbol.name]
+            elif symbol not in self.changing and (number := self.number(symbol)) is not None:
+                found[symbol] = number
+        return found
+
+    def trials(self, symbols: Collection[sympy.Symbol]) -> Iterator[Numbers]:
+        """The numbers of some symbols, with arbitrary positive ones, always the same, for the rest."""
+        known, random = self.numbers(symbols), np.random.default_rng(0)
+        missing = by_name(set(symbols) - known.keys())
+        for _ in range(TRIALS if missing else 1):
+            yield known | dict(zip(missing, 10 ** random.uniform(-1, 1, len(missing)), strict=True))
+
+    def can_be_positive(self, formulas: Sequence[sympy.Expr]) -> bool:
+        """Whether all are positive at the network's numbers, or without those in some trial."""
+        read = {symbol for formula in formulas for symbol in formula.free_symbols}
+        return any(all(value(f, trial) > 0 for f in formulas) for trial in self.trials(read))
+
+
+def value(formula: sympy.Expr, numbers: Numbers) -> float:
+    """A formula's value, or NaN where it is no finite real number."""
+    try:
+        return evaluate(formula, numbers, "A formula")
+    except SymscmError:
+        return math.nan
+
+
+def drift(pool: Pool, species: sympy.Symbol) -> sympy.Expr:
+    """The right side of a species' rate equation."""
+    return sympy.Add(*(r.change[species] * r.rate for r in pool.reactions if species in r.change))
+
+
+def is_affine(formula: sympy.Expr, variables: Collection[sympy.Symbol]) -> bool:
+    """Whether a formula is a constant plus a multiple of each variable."""
+    read = [symbol for symbol in formula.free_symbols if symbol in variables]
+    slopes = (linear_slope(formula, symbol) for symbol in read)
+    return all(slope is not None and slope.free_symbols.isdisjoint(read) for slope in slopes)

@@ -1,0 +1,36 @@
+"""The text of a derivation, section by section."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import networkx
+
+from symscm.derivation.context import Context
+from symscm.derivation.document import Section
+from symscm.derivation.exposition import laws, moments, network, worlds
+from symscm.derivation.exposition.references import references
+from symscm.derivation.joining import Partition
+from symscm.derivation.mechanism import Mechanism
+from symscm.derivation.stationary import Stationary
+
+
+def sections(
+    context: Context,
+    graph: networkx.DiGraph,
+    joined: Sequence[Mechanism],
+    partition: Partition,
+    stationary: Stationary | None,
+) -> list[Section]:
+    """The whole text. ``joined`` has the blocks of the SCM."""
+    shown = laws.shown_mechanisms(joined)
+    return [
+        network.graph_section(context, graph),
+        network.reactions_section(context),
+        network.master_equation_section(context),
+        laws.lemmas_section(context, shown),
+        moments.section(context, stationary, partition),
+        laws.scm_section(context, joined, partition),
+        worlds.section(),
+        references(shown),
+    ]

@@ -1,0 +1,178 @@
+"""The sections on the network itself: its graph, its reactions and its master equation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import networkx
+import sympy
+
+from symscm.derivation.context import Context
+from symscm.derivation.document import (
+    Element,
+    Equation,
+    Equations,
+    Figure,
+    Flow,
+    Paragraph,
+    Row,
+    Section,
+    Tabular,
+    display,
+    prose,
+    together,
+)
+from symscm.derivation.graphs import binding_graph
+from symscm.derivation.notation import Line
+from symscm.derivation.spelling import spellings
+from symscm.derivation.working import rate_equations
+from symscm.network.algebra import size
+from symscm.network.elements import as_expression
+
+MOST_DRAWN_POOLS = 3  # the largest ones, whose proteins are drawn
+POOL_SIZES_DRAWN = range(5, 200)  # a smaller pool is plain from its totals
+_STYLES = {1: "activates", -1: "inhibits", 0: "neutral"}
+
+
+def rounded(number: float, digits: int = 6) -> sympy.Expr:
+    whole = float(f"{number:.{digits}g}")
+    return as_expression(whole, "A value") if abs(whole) < 1e6 else sympy.Float(whole)
+
+
+def graph_section(context: Context, graph: networkx.DiGraph) -> Section:
+    network = context.network
+    opening = prose(
+        "Species that reactions turn into each other form a pool, which goes by the name of one of "
+        "them. The other species that a pool's rates read are its parents."
+    )
+    bindings = list(_binding_figures(context))
+    if not graph.edges:
+        opening = together(opening, prose("Here no pool has a parent."))
+    if not graph.edges and (bindings or not network.pools):
+        return Section("Causal graph", (opening, *bindings))
+    symbols = {symbol.name: symbol for symbol in network.species}
+    shown = networkx.DiGraph()
+    for name, is_input in graph.nodes(data="input"):
+        if not is_input or graph.succ[name]:
+            shown.add_node(symbols[name], kind="input" if is_input else "pool")
+    for parent, child, sign in graph.edges(data="sign"):
+        shown.add_edge(symbols[parent], symbols[child], style=_STYLES[sign])
+    return Section("Causal graph", (opening, Figure(shown, _legend(shown)), *bindings))
+
+
+def _legend(graph: networkx.DiGraph) -> str:
+    sentences = {
+        "input": "A grey box is a constant input.",
+        "activates": "Arrows activate.",
+        "inhibits": "Red bars inhibit.",
+        "neutral": "Grey arrows have no effect at this state, or no one sign.",
+    }
+    used = {kind for _, kind in graph.nodes(data="kind")}
+    used |= {style for *_, style in graph.edges(data="style")}
+    return " ".join(sentence for key, sentence in sentences.items() if key in used)
+
+
+def _binding_figures(context: Context) -> Iterator[Element]:
+    pools = [p for p in context.network.pools if len(p.species) in POOL_SIZES_DRAWN]
+    pools = [pool for pool in pools if len(pool.conservation) > 1]
+    for pool in sorted(pools, key=lambda pool: -len(pool.species))[:MOST_DRAWN_POOLS]:
+        graph = binding_graph(pool, context.network.known_values)
+        if not graph.edges:
+            continue
+        yield prose(
+            "Binding merges <count> species into one pool. These are its proteins, one for each "
+            "conserved total and named by its free form, and the smallest complexes that join them.",
+            count=str(len(pool.species)),
+        )
+        yield Figure(
+            graph, "Blue boxes are proteins. A complex holds every protein that leads to it."
+        )
+
+
+def reactions_section(context: Context) -> Section:
+    network = context.network
+    elements: list[Element] = [*_reactions(context)]
+    if continuous := [pool for pool in network.pools if pool.continuous]:
+        note = "The continuous variables carry no reaction noise. They follow"
+        elements += [prose(note), rate_equations(continuous, context)]
+    context.eliminated(*network.pools)  # which names the totals
+    if context.totals:
+        sums = [Line(total, law) for total, law in context.totals.items()]
+        elements += [prose("No reaction changes these totals."), Flow(tuple(sums))]
+    if network.outputs:
+        rules = tuple(Equation(Line(*rule)) for rule in network.outputs.items())
+        elements += [prose("Rules compute these outputs."), Equations(rules)]
+    return Section("Reactions", (*elements, *_values(context), *_names_in_code(context)))
+
+
+def _reactions(context: Context) -> Iterator[Element]:
+    network = context.network
+    steps = [step for step in network.steps if not step.continuous]
+    names = {step.name for step in steps}
+    sentences = [prose("Amounts are numbers of molecules, and rates are events per unit of time.")]
+    if any(f"{reaction.name} reversed" in names for reaction in network.reactions):
+        sentences.append(prose("A reversible reaction is split into its two directions."))
+    if network.scale is not None:
+        note = "One unit of the file's amounts is <scale> molecules."
+        sentences.append(prose(note, scale=network.scale))
+    if network.boundary and any(s in step.change for s in network.boundary for step in steps):
+        sentences.append(prose("Reactions leave <held> unchanged.", held=list(network.boundary)))
+    if steps:
+        yield together(*sentences)
+        yield Tabular(("Reaction", "Rate"), tuple(Row((step, step.rate)) for step in steps), True)
+
+
+def _values(context: Context) -> Iterator[Element]:
+    network, lines = context.network, []
+    for symbol in (*network.parameters, *network.inputs, *context.totals):
+        number = context.numbers([symbol]).get(symbol)
+        formula = (
+            context.totals[symbol].xreplace(context.starts) if symbol in context.totals else None
+        )
+        formula = (
+            {**network.parameters, **network.species}.get(symbol) if formula is None else formula
+        )
+        if number is None or (symbol in network.parameters and size(formula) > 1):
+            lines += [Line(symbol, formula)] if formula != symbol else []
+        else:
+            lines.append(Line(symbol, rounded(number)))
+    if lines:
+        yield prose("The constants are")
+        yield Flow(tuple(lines))
+
+
+def _names_in_code(context: Context) -> Iterator[Element]:
+    """Where the model's display names stand in for its identifiers."""
+    shown = spellings(context.network)
+    rows = [Row((s, s.name)) for s, spelling in shown.items() if spelling.text != s.name]
+    if rows:
+        yield prose("The model's display names are used here. The code has its identifiers:")
+        yield Tabular(("Name", "Identifier"), tuple(rows), True)
+
+
+def master_equation_section(context: Context) -> Section:
+    notes = [Paragraph((note,)) for note in context.summary.notes]
+    continuous = prose(
+        "A continuous variable's derivative enters <eq expectation> as the rate of a reaction that "
+        "adds 1 to it. In <eq master equation> it adds a drift, which is not shown, and no jumps."
+    )
+    closing = prose(
+        r"With $h_r(\mathbb{E}[x])$ in place of $\mathbb{E}[h_r(x)]$ these are the rate equations. "
+        "We write $m$ for their stable root."
+    )
+    return Section(
+        "Master equation",
+        (
+            prose(
+                r"The state $x$ lists the counts. Reaction $r$ adds $\nu_r$ to it at the rate "
+                "$h_r(x)$, and never fires while a reactant is short. So"
+            ),
+            display(
+                master_equation=r"\frac{\mathrm{d}}{\mathrm{d}t} \Pr(x) = \sum_r \bigl[h_r(x - "
+                r"\nu_r) \, \Pr(x - \nu_r) - h_r(x) \, \Pr(x)\bigr]",
+                expectation=r"\frac{\mathrm{d}}{\mathrm{d}t} \mathbb{E}[x] = "
+                r"\sum_r \nu_r \, \mathbb{E}[h_r(x)]",
+            ),
+            together(closing, *([continuous] if context.network.continuous else []), *notes),
+        ),
+    )

@@ -1,0 +1,45 @@
+"""The symbols that a derivation introduces, kept apart from those of the model."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import sympy
+
+from symscm.network import Network
+from symscm.network.algebra import fresh_name
+
+PRIME = "'"  # marks the world under an intervention
+_SUFFIXES = {PRIME: "_do", "+": "_up", "-": "_down", "-1": "_inverse", "\\times": "_twin"}
+
+
+class Indexed(NamedTuple):
+    """How an introduced symbol is shown, such as theta with the subscript K2."""
+
+    letter: str
+    indices: tuple[sympy.Symbol | int, ...]
+    superscript: str
+
+
+class Names:
+    """Hands out symbols whose names are unique in code, and remembers how to show each."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.indexed: dict[sympy.Symbol, Indexed] = {}
+        self._symbols: dict[Indexed, sympy.Symbol] = {}
+        self._taken = {s.name for s in (*network.species, *network.parameters, *network.outputs)}
+
+    def symbol(self, letter: str, *indices: sympy.Symbol | int, mark: str = "") -> sympy.Symbol:
+        """The symbol for a letter with subscripts. The same arguments give the same symbol."""
+        key = Indexed(letter, indices, mark)
+        if key not in self._symbols:
+            stem = "_".join([letter, *map(str, indices)]) + _SUFFIXES.get(mark, "")
+            symbol = sympy.Symbol(fresh_name(stem, self._taken))
+            self._taken.add(symbol.name)
+            self._symbols[key], self.indexed[symbol] = symbol, key
+        return self._symbols[key]
+
+    def mean(self, species: sympy.Symbol, mark: str = "") -> sympy.Symbol:
+        """The symbol for a species' amount where the rate equations rest."""
+        return self.symbol("m", species, mark=mark)
