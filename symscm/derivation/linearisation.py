@@ -11,7 +11,7 @@ import sympy
 
 from symscm.derivation.context import Context, drift, is_affine
 from symscm.derivation.definitions import Definitions
-from symscm.derivation.mechanism import Formulas, Mechanism, written_out
+from symscm.derivation.mechanism import Formulas, Mechanism, Solver, written_out
 from symscm.derivation.names import PRIME
 from symscm.network import Reaction
 from symscm.network.algebra import ONE, ZERO, slope
@@ -20,6 +20,7 @@ from symscm.runtime.errors import SymscmError, listing
 MOST_UNKNOWNS = 64  # covariances that are solved for together; the steps grow with the cube
 MOST_BLOCK_PAIRS = 20_000  # that one covariance may rest on
 Species = sympy.Symbol
+Pair = tuple[Species, Species]
 
 
 class Structure:
@@ -258,10 +259,37 @@ class Covariances:
     def _solve(self, left: int, right: int) -> None:
         pairs = list(itertools.product(self.first.free(left), self.second.free(right)))
         symmetric = self.first is self.second
-        # An entry and its mirror image are one unknown.
-        unknowns = pairs
-        if symmetric and left == right:
+        unknowns, solution = pairs, None
+        if symmetric and left == right:  # an entry and its mirror image are one unknown
             unknowns = list(itertools.combinations_with_replacement(self.first.free(left), 2))
+            solution = self._of_independent_molecules(left, unknowns)
+        for (one, other), formula in zip(
+            unknowns, solution or self._eliminate(unknowns), strict=True
+        ):
+            entry = self.definitions.define(self._symbol("C", one, other), formula)
+            self._entries[one, other] = entry
+            if symmetric:
+                self._entries[other, one] = entry
+        self._solved |= {(left, right), (right, left)} if symmetric else {(left, right)}
+
+    def _of_independent_molecules(self, block: int, pairs: list[Pair]) -> list[sympy.Expr] | None:
+        """The covariances of a Multinomial or of Poissons, if that is the block's exact law."""
+        mechanism, mean = self.structure.mechanisms[block], self.first.mean
+        poissons = bool(mechanism.sites) and {s.distribution for s in mechanism.sites} == {
+            "Poisson"
+        }
+        first_order = mechanism.solver is Solver.FIRST_ORDER
+        if self.structure.graph.pred[block] or len(pairs) < 2 or not (poissons or first_order):
+            return None
+        own = [mean(one) if one == other else ZERO for one, other in pairs]
+        if not mechanism.dependents:
+            return own
+        (rest,) = mechanism.dependents.values()
+        total = self.first.at_rest(rest.xreplace(dict.fromkeys(mechanism.species, ZERO)))
+        return [own[at] - mean(one) * mean(other) / total for at, (one, other) in enumerate(pairs)]
+
+    def _eliminate(self, unknowns: list[Pair]) -> list[sympy.Expr]:
+        symmetric = self.first is self.second
         if len(unknowns) > MOST_UNKNOWNS:
             species = dict.fromkeys(itertools.chain(*unknowns))
             raise _too_large(f"{listing(species, 3)} fluctuate together in too many ways")
@@ -279,13 +307,7 @@ class Covariances:
                     constant += entry * self._entries[pair]
             matrix.append(row)
             constants.append(constant)
-        solution = self.definitions.solve(matrix, constants) if any(constants) else constants
-        for (one, other), formula in zip(unknowns, solution, strict=True):
-            entry = self.definitions.define(self._symbol("C", one, other), formula)
-            self._entries[one, other] = entry
-            if symmetric:
-                self._entries[other, one] = entry
-        self._solved |= {(left, right), (right, left)} if symmetric else {(left, right)}
+        return self.definitions.solve(matrix, constants) if any(constants) else constants
 
     def _symbol(self, letter: str, one: Species, other: Species) -> sympy.Symbol:
         marks = self.first.mark(one), self.second.mark(other)

@@ -209,18 +209,32 @@ def _exactness(
             "on is not linear in the counts.",
             species=neither,
         )
+    known = [
+        species
+        for mechanism in stationary.structure.mechanisms
+        if mechanism.exact and context.changing.isdisjoint(mechanism.parents)
+        for species in mechanism.species
+        if species in free and species.name not in stationary.exact_variances
+    ]
+    if known:
+        note = "For <species>, the true moments are those of the exact law in the section before."
+        yield prose(note, species=known)
     fluctuations, amounts = context.summary.fluctuations, context.summary.equilibrium
     if fluctuations is None:
-        yield prose("They hold for those rates at which the root is stable and not negative.")
+        yield prose(
+            "The formulas hold for those rates at which the root is stable and not negative."
+        )
         return
     counted = (s for s in context.network.changing if s not in context.network.continuous)
     inexact = (s for s in counted if s.name not in stationary.exact_variances)
     scarce = [s for s in inexact if amounts[s.name] < FEW_MOLECULES * fluctuations.sd[s.name]]
     if scarce:
-        yield prose("It may be poor, with so few molecules of <species>.", species=scarce)
+        yield prose(
+            "The approximation may be poor, with so few molecules of <species>.", species=scarce
+        )
     children = {child for _, child in context.far_from_linear}
     if bent := [s for s in free if s in children]:
-        note = "It fails for <species>, whose rates bend sharply within a parent's usual range."
+        note = "The approximation fails for <species>, whose rates bend sharply within a parent's usual range."
         yield prose(note, species=bent)
 
 

@@ -22,7 +22,8 @@ def section() -> Section:
             ),
             prose(
                 r"Where the two rates differ by more than they fluctuate, the expectation is "
-                r"$\min(h_r(m), h_r'(m'))$. Both worlds are then jointly Gaussian. Let $o$ pick the species that were observed. "
+                r"$\min(h_r(m), h_r'(m'))$. Both worlds are then jointly "
+                "Gaussian. Let $o$ pick the species that were observed. "
                 "Given their amounts, the cell would have been"
             ),
             display(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import sympy
 
 from symscm.derivation.context import Context
+from symscm.derivation.definitions import shortest
 from symscm.derivation.document import Element, Equation, Equations, Flow, display, prose
 from symscm.derivation.families.poisson import independent_poissons
 from symscm.derivation.hypergeometric import Term, hypergeometric_term
@@ -204,7 +205,7 @@ def _named(term: Term, mechanism: Mechanism, context: Context) -> Mechanism | No
         family="negative binomial",
         lemma=NEGATIVE_BINOMIAL,
         law=(follows((species,), "NegativeBinomial", shape.symbol, ratio.symbol),),
-        mean={species: sympy.factor(shape.formula * ratio.formula / (1 - ratio.formula))},
+        mean={species: shortest(shape.formula * ratio.formula / (1 - ratio.formula))},
         quantities=(shape, ratio),
         sites=(Site(species, "NegativeBinomial", (shape.symbol, ratio.symbol)),),
         conditions=_positive(*needs),
