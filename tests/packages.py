@@ -1,9 +1,35 @@
 """Generated packages, imported as users import them."""
 
+import functools
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
+
+import symscm
+
+_FOLDER = tempfile.TemporaryDirectory(prefix="symscm-packages-")
+
+
+@functools.cache
+def generated(example):
+    """The package of a bundled network, which tests must not change."""
+    return symscm.generate(symscm.load(example), _FOLDER.name)
+
+
+@functools.cache
+def alone(example):
+    """pyro_model.py of a bundled network, copied out of its package."""
+    path = shutil.copy(
+        generated(example) / "pyro_model.py", Path(_FOLDER.name, f"{example}_alone.py")
+    )
+    spec = importlib.util.spec_from_file_location(f"{example}_alone", path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def import_file(path):

@@ -21,8 +21,8 @@ def model_of(network: Network) -> Model:
     check_network(network)
 
     def mechanisms(world: World) -> object:
-        from symscm.queries.structural import structural_answer
+        from symscm.queries.compiling import mechanisms_for  # deriving is slow to import
 
-        return functools.partial(structural_answer, network)
+        return mechanisms_for(network, world)
 
     return Model(equations_of(network), mechanisms, lambda: Simulator(equations_of(network)))

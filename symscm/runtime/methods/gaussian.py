@@ -1,23 +1,5 @@
-"""The paper's SCM by the gaussian method."""
+"""The paper's Gaussian SCM: each species is mean + sd * N, given its parents (equations 18 and 19)."""
 
-from ..questions.question import Answer, Question
-from .protocol import Fitness
+from ..scm.method import Factorised
 
-
-class Factorised:
-    name, automatic, by_parts, one_state = "gaussian", False, False, True
-
-    def applicable(self, question: Question) -> Fitness:
-        return Fitness.none("it holds each species' parents still")
-
-    def cost(self, question: Question) -> float:
-        return 0.0
-
-    def counterfactual(self, question: Question) -> Answer:
-        assert question.mechanisms
-        return question.mechanisms(question.factual)(question, self.name)
-
-    sample = counterfactual
-
-
-METHOD = Factorised()
+METHOD = Factorised("gaussian")

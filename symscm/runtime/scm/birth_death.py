@@ -1,51 +1,52 @@
 """Pools with one degree of freedom: p(n + 1) / p(n) = up(n) / down(n + 1), for any rate law."""
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Mapping
 
 import numpy as np
-import pyro.distributions as dist
 import torch
-from scipy import special
 from torch import Tensor
 
 from ..arrays import Array, floats, namespace, plain, where
 from ..errors import NoEquilibriumError
-from .first_order import tensor
-from .gaussian import Cases, Gaussian
-from .sites import Count, Scene
+from .assignments import LARGEST_COUNT, Assignment, Count, tail_scores, tensor
+from .gaussian import Gaussian
+from .solver import Cases, Solver
 
 WIDEST_CHAIN = 4096  # states on each side of the centre; a wider law is Gaussian to about 0.1%
+NARROWEST_CHAIN = 32  # the first table's, which is doubled until it is wide enough
 NEGLIGIBLE = 40.0  # how far, in logarithms, a table's edges lie below what is asked about
 NEVER = -1e5  # the logarithm of a rate of zero
+STRIDES = np.floor(1.5 ** np.arange(92)) - 1  # from 0 to 1e16, in search of the centre
 
 
-class BirthDeath:
-    """Every reaction moves the pool by ``jump`` or by its opposite."""
+class BirthDeath(Solver):
+    """Every reaction moves the pool by one jump or by its opposite."""
 
-    def __init__(self, jump: Sequence[int]) -> None:
-        self.jump = np.array(jump, dtype=float)
+    def conditional(self, name: str, amounts: Mapping[str, Tensor]) -> Assignment:
+        if self.chain is not None:
+            return self.chain
+        wide = Gaussian(self.equations, self.setting, self.species, self.counts)
+        return wide.conditional(name, amounts)
 
-    def unfold(self, scene: Scene) -> dict[str, Tensor]:
-        start = scene.start
-        countable = all(
-            (amount % 1 == 0).all() and (amount < 2**50).all() for amount in start.values()
-        )
-        chain = Chain(scene, self.jump) if countable else None
-        if chain is None or not chain.widen(NEGLIGIBLE):
-            return Gaussian().unfold(scene)
-        first = scene.species[0]
-        jumps = (scene.draw(first, chain) - start[first]) / self.jump[0]
-        return {
-            name: start[name] + jumps * step for name, step in zip(start, self.jump, strict=True)
-        }
+    @functools.cached_property
+    def chain(self) -> "Chain | None":
+        """None where the molecules are not whole, or the states are too many."""
+        for amount in self.start.values():
+            if (amount % 1 != 0).any() or (amount >= LARGEST_COUNT).any():
+                return None
+        chain = Chain(self)
+        return chain if chain.widen(NEGLIGIBLE) else None
 
 
 class Chain(Count):
-    """The law of the pool's first species, tabulated around where its drift changes sign."""
+    """The distribution of the pool's first species, tabulated around where its drift changes sign."""
 
-    def __init__(self, scene: Scene, jump: np.ndarray) -> None:
-        self.scene, self.jump, self.cases = scene, jump, Cases(scene)
+    def __init__(self, solver: Solver) -> None:
+        self.solver, self.cases = solver, Cases(solver)
+        change = self.cases.kinetics.parts.reactions[0].change
+        jump = np.array([change.get(name, 0) for name in solver.species], dtype=float)
+        self.jump = jump * np.sign(jump[0])
         self.parameters = (self.cases.spread(np.arange(self.cases.count)),)
         self.centre, self.half = self._find_centre(), 0
         self.edge = np.zeros(1)
@@ -70,13 +71,13 @@ class Chain(Count):
         """Walk with the drift, in ever longer strides, and then close in on where it stops."""
         cases = np.arange(self.cases.count)
         heading = np.sign(np.subtract(*self.hazards(np.zeros((1, 1)))))
-        self.scene.check(tensor(heading).isfinite())
-        distances = np.tile(np.floor(1.5 ** np.arange(92)) - 1, (len(cases), 1))
+        self.solver.check_rates(np.isfinite(heading))
+        distances = np.tile(STRIDES, (len(cases), 1))
         while True:
             stopped = ~(heading * np.subtract(*self.hazards(heading * distances)) > 0)
             if not stopped.any(-1).all():
                 raise NoEquilibriumError(
-                    f"There is no equilibrium: {self.scene.species[0]} grows without bound, or "
+                    f"There is no equilibrium: {self.solver.species[0]} grows without bound, or "
                     "past 1e16 molecules. Use method='paths' with time=."
                 )
             at = stopped.argmax(-1)
@@ -90,11 +91,12 @@ class Chain(Count):
         while (self.edge > -np.max(depth)).any():
             if self.half >= WIDEST_CHAIN:
                 return False
-            self.half = max(2 * self.half, 32)
+            self.half = max(2 * self.half, NARROWEST_CHAIN)
             self._tabulate()
         return True
 
     def _tabulate(self) -> None:
+        """Multiply the ratios of neighbours outwards from the centre, on each side."""
         half = self.half
         jumps = self.centre[:, None] + np.arange(-half, half + 1)
         up, down = self.hazards(jumps, gradient=True)
@@ -105,14 +107,14 @@ class Chain(Count):
         ):
             reached = np.cumprod(plain(out) != 0, -1).astype(bool)
             sound = (plain(out) > 0) & (plain(back) >= 0) & np.isfinite(plain(out + back))
-            self.scene.check(torch.from_numpy(sound | ~reached))
+            self.solver.check_rates(sound | ~reached)
             returns = reached & (plain(back) > 0)
             ratios = xp.log(where(reached, out, 1.0)) - xp.log(where(returns, back, 1.0))
             ratios = where(reached, where(returns, ratios, -NEVER), 1e3 * NEVER)
             sides.append(tensor(ratios).cumsum(-1))
         if ((sides[0].amax(-1) > -NEVER / 2) & (sides[1].amax(-1) > -NEVER / 2)).any():
             raise NoEquilibriumError(
-                f"{self.scene.species[0]} can get stuck at either end of its range, so chance "
+                f"{self.solver.species[0]} can get stuck at either end of its range, so chance "
                 "decides its equilibrium. Use method='paths'."
             )
         logs = torch.cat([sides[0].flip(-1), sides[1][:, :1] * 0, sides[1]], -1).log_softmax(-1)
@@ -132,11 +134,7 @@ class Chain(Count):
 
     def score(self, count: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
         if self.scores is None:
-            logs = np.pad(plain(self.logs), ((0, 0), (1, 1)), constant_values=-np.inf)
-            below = np.logaddexp.accumulate(logs, -1)[:, :-1]
-            above = np.logaddexp.accumulate(logs[:, ::-1], -1)[:, ::-1][:, 1:]
-            side = np.where(below < above, 1, -1)
-            self.scores = side * special.ndtri_exp(np.minimum(below, above))
+            self.scores = tail_scores(plain(self.logs))
         cases = parameters[0].astype(int)
         return self.scores[cases, self.position(count, cases) + 1]
 
@@ -160,27 +158,3 @@ class Chain(Count):
     ) -> tuple[Tensor, Tensor]:
         self.log_prob(value)  # makes the table reach that far
         return super().abduct(value, prior, random)
-
-    def distribution(self) -> Any:
-        return ChainDistribution(self, self.mean.shape)
-
-
-class ChainDistribution(dist.TorchDistribution):
-    """A Chain as Pyro sees it."""
-
-    arg_constraints: dict = {}
-    support = dist.constraints.nonnegative_integer
-
-    def __init__(self, chain: Chain, batch_shape: Sequence[int]) -> None:
-        self.chain = chain
-        super().__init__(torch.Size(batch_shape), validate_args=False)
-
-    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "ChainDistribution":
-        return ChainDistribution(self.chain, batch_shape)
-
-    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        noise = torch.randn(self._extended_shape(sample_shape), dtype=torch.float64)
-        return self.chain.assign(noise)
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        return self.chain.log_prob(value)

@@ -1,70 +1,76 @@
 """Any other pool, and pools in a loop: the linear noise approximation at the rate equations' root."""
 
-import copy
+import functools
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import Array, distinct, plain, stack
-from ..numerics.kinetics import Kinetics
+from ..numerics.kinetics import stoichiometry
 from ..numerics.linear_noise import linear_noise
-from .first_order import tensor
-from .sites import Normal, Scene
+from .assignments import LARGEST_COUNT, Affine, Assignment, Fixed, tensor
+from .counts import RoundedNormalCount
+from .solver import Cases, Solver
+from .totals import limits
+
+EXPLAINED = 1e-10  # a smaller share of a variance, once earlier species are known, is rounding
+WHOLE = 1e-9  # by which a limit may miss the whole number that it stands for
 
 
-class Cases:
-    """A block's rate equations for each distinct combination of parents and rates in a batch."""
+class Gaussian(Solver):
+    """Normal, around the stable root that the block's initial state leads to.
 
-    def __init__(self, scene: Scene) -> None:
-        self.kinetics = Kinetics(scene.equations, scene.setting, scene.species)
-        table = stack([*self.kinetics.start.unbind(-1), *self.kinetics.fixed.unbind(-1)])
-        self.shape, table = table.shape[:-1], table.reshape(-1, table.shape[-1])
-        if table.requires_grad:
-            self.place = np.arange(len(table))
-        else:  # NumPy is quicker on small arrays
-            kept, self.place = distinct(*plain(table).T)
-            table = plain(table)[kept]
-        self.table, self.count = table, len(table)
+    Counts are rounded, and stay within what the totals allow.
+    """
 
-    def at(self, rows: Array, gradient: bool = False) -> Kinetics:
-        table = (self.table if gradient else plain(self.table))[rows]
-        kinetics, size = copy.copy(self.kinetics), len(self.kinetics.species)
-        kinetics.start, kinetics.fixed = table[..., :size], table[..., size:]
-        return kinetics
+    @functools.cached_property
+    def cases(self) -> Cases:
+        return Cases(self)
 
-    def spread(self, values: Array) -> Tensor:
-        """From a value for each case to one for each member of the batch."""
-        values = tensor(values)
-        return values[self.place].reshape((*self.shape, *values.shape[1:]))
-
-
-class Gaussian:
-    """Normal, around the stable root that the pool's initial state leads to."""
-
-    def unfold(self, scene: Scene) -> dict[str, Tensor]:
-        cases = Cases(scene)
-        groups = list(linear_noise(cases.at(slice(None), True)))
-        moments = [(linear.root, linear.species_covariance) for _, linear in groups]
+    @functools.cached_property
+    def moments(self) -> tuple[Tensor, Tensor]:
+        """Of the drawn species: the root as (case, species), and the covariance."""
+        groups = list(linear_noise(self.cases.at(slice(None), gradient=True)))
         order = np.argsort(np.concatenate([rows for rows, _ in groups]))
-        mean, covariance = (
-            torch.cat([tensor(part) for part in parts])[order]
-            for parts in zip(*moments, strict=True)
-        )
-        variances = covariance.diagonal(0, -2, -1)
-        expected = cases.spread(mean)
-        amounts = scene.start
-        for at, name in enumerate(scene.species):  # each species given those before it
+        drawn = [self.species.index(name) for name in self.drawn]
+        roots = torch.cat([tensor(group.root) for _, group in groups])
+        covariances = torch.cat([tensor(group.species_covariance) for _, group in groups])
+        return roots[order][:, drawn], covariances[order][:, drawn][:, :, drawn]
+
+    @functools.cached_property
+    def regression(self) -> tuple[Tensor, Tensor]:
+        """Each species on those before it: slopes as (case, species, earlier), and the variance left."""
+        covariance = self.moments[1]
+        marginal = covariance.diagonal(0, -2, -1).abs()
+        gains, variances = [], []
+        for at in range(len(self.drawn)):
             variance = covariance[:, at, at]
-            variance = variance * (variance > 1e-10 * variances[:, at].abs())
-            if name in scene.setting.held:
-                continue
-            if not variance.any():
-                amounts[name] = expected[..., at]
-                continue
-            amounts[name] = scene.draw(name, Normal(expected[..., at], cases.spread(variance)))
+            variance = variance * (variance > EXPLAINED * marginal[:, at])
             gain = covariance[:, at] / torch.where(variance > 0, variance, torch.inf)[:, None]
-            surprise = amounts[name] - expected[..., at]
-            expected = expected + cases.spread(gain) * surprise[..., None]
             covariance = covariance - gain[:, :, None] * covariance[:, None, at]
-        return amounts
+            gains.append(gain)
+            variances.append(variance)
+        identity = torch.eye(len(self.drawn), dtype=torch.float64)
+        factor = torch.stack(gains, -1)
+        inverse = torch.linalg.solve_triangular(factor, identity, upper=False, unitriangular=True)
+        return identity - inverse, torch.stack(variances, -1)
+
+    def conditional(self, name: str, amounts: Mapping[str, Tensor]) -> Assignment:
+        spread, root, (slopes, variances) = self.cases.spread, self.moments[0], self.regression
+        at, earlier = self.drawn.index(name), self.before(name, amounts)
+        mean = spread(root[:, at] - (slopes[:, at] * root).sum(-1))
+        for other, amount in enumerate(earlier.values()):
+            mean = torch.addcmul(mean, spread(slopes[:, at, other]), amount)
+        if not variances[:, at].any():
+            return Fixed(mean)
+        variance = spread(variances[:, at])
+        if not (self.counts and self.in_whole_steps(name) and mean.max() < LARGEST_COUNT):
+            return Affine(mean, variance)
+        least, most = limits(self.equations, self.start, name, earlier | self.held)
+        return RoundedNormalCount(mean, variance, (least - WHOLE).ceil(), (most + WHOLE).floor())
+
+    def in_whole_steps(self, name: str) -> bool:
+        reactions = stoichiometry(self.equations, self.species).reactions
+        whole = all(reaction.change.get(name, 0) % 1 == 0 for reaction in reactions)
+        return whole and name not in self.equations.continuous

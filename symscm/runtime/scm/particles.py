@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,50 +11,68 @@ from torch import Tensor
 
 from ..arrays import plain
 from ..errors import SymscmError, listing
-from ..observations import (
-    Observations,
-    impossible,
-)
-from ..setting import Setting
-from .first_order import tensor
-from .network import EQUATIONS
-from .sites import Count, Normal
-from .structure import Amounts, as_method, unfold
+from ..observations import Observations, impossible
+from .assignments import Affine, Assignment, Count, tensor
+from .evaluation import evaluate
+from .gradients import weighted
+from .mechanisms import Intervened
+from .totals import Amounts
 
 LEAST_EFFECTIVE_SIZE = 10
 RELAXATION = 0.5  # the error, in molecules, that stands in for an exact match where none can occur
+OUTPUT_WINDOW = 0.05  # the same for an output, which has its own unit, as a share of its spread
+ROUNDING = 1e-7  # relative
+COUNT_VARIANCE = 0.5  # what a proposal allows for the steps of a count
 
 
 @dataclass(frozen=True)
 class Abduction:
-    """Draws given the observation, each as (cell, draw)."""
+    """Draws given the observation.
+
+    Attributes:
+        noise: The standard normal noise of each site, as (cell, draw).
+        factual: Each amount, as (cell, draw).
+        effective_size: Of the importance sample, as (cell,).
+        unweighted: Where the draws' weights have a gradient: their logarithms, and the noise and
+            the amounts without that gradient.
+    """
 
     noise: Amounts
     factual: Amounts
-    effective_size: Tensor  # of the importance sample, for each cell
+    effective_size: Tensor
+    unweighted: tuple[Tensor, Amounts, Amounts] | None = field(default=None, repr=False)
 
 
 class Sampler:
-    """One pass through the mechanisms. Observed sites are abducted, and the others drawn."""
+    """One pass through the mechanisms. Observed sites are abducted, and the others drawn.
+
+    Args:
+        scm: The model under which the cells were seen.
+        seen: The observations.
+        random: The source of noise.
+        particles: How many for each cell.
+        fitted: Noise to use, as (cell, particle), where it would be drawn.
+        unused: The sites whose noise nobody will read, so that one draw does.
+    """
 
     def __init__(
         self,
-        setting: Setting,
+        scm: Intervened,
         seen: Observations,
-        method: str,
         random: np.random.Generator,
         particles: int,
         fitted: Amounts | None = None,
         unused: Container[str] = (),
     ) -> None:
-        self.seen, self.method, self.random, self.fitted = seen, method, random, fitted
+        self.scm, self.seen, self.random, self.fitted = scm, seen, random, fitted
         self.shape, self.unused, self.has_drawn = (seen.cells, particles), unused, False
         self.noise: Amounts = {}
         self.log_weight = torch.zeros(1, 1, dtype=torch.float64)
         self.ruled_out: dict[str, np.ndarray] = {}
         self.values = {name: torch.from_numpy(v)[:, None] for name, v in seen.values.items()}
         self.missing = {name: v.isnan() for name, v in self.values.items() if v.sum().isnan()}
-        self.amounts = unfold(setting, self._draw)
+        self.values |= {name: self.values[name].nan_to_num() for name in self.missing}
+        self.amounts = evaluate(scm, self._draw)
         for name in seen.values:
             if seen.noise[name] or name not in self.noise:
                 self._weigh(name, self._fit_of(name))
@@ -66,45 +84,43 @@ class Sampler:
         return torch.from_numpy(self.random.standard_normal(self.shape))
 
     def _weigh(self, name: str, log_likelihood: Tensor) -> None:
-        log_likelihood = log_likelihood.detach()
         if name in self.missing:
             log_likelihood = torch.where(self.missing[name], 0.0, log_likelihood)
         if log_likelihood.min() == -math.inf:
             self.ruled_out[name] = plain(log_likelihood.isneginf().all(-1))
         self.log_weight = self.log_weight + log_likelihood
 
-    def _draw(self, name: str, law: Normal) -> Tensor:
-        law = as_method(law, self.method)
-        if name not in self.seen.values:
+    def _draw(self, name: str, assignment: Assignment) -> Tensor:
+        if name not in self.seen.values or (self.seen.noise[name] and self.fitted):
             self.noise[name] = self._prior(name)
-            return law.assign(self.noise[name])
-        value, error, complete = self.values[name], self.seen.noise[name], name not in self.missing
-        missing = torch.tensor(False) if complete else self.missing[name]
-        value = value if complete else value.nan_to_num()
-        if error:
-            self.noise[name] = (
-                self._prior(name) if self.fitted else self._towards(name, law, value, missing)
-            )
-            return law.assign(self.noise[name])
-        if isinstance(law, Count) and value.frac().any():
+            return assignment.assign(self.noise[name])
+        value, missing = self.values[name], self.missing.get(name)
+        if self.seen.noise[name]:
+            self.noise[name] = self._towards(name, assignment)
+            return assignment.assign(self.noise[name])
+        if isinstance(assignment, Count) and value.frac().any():
             cause = f"{name} is a count, and this is no whole number"
             raise impossible(plain(value[:, 0].frac() != 0), cause)
-        if complete and isinstance(law, Count):
+        if missing is None and isinstance(assignment, Count):
             prior = tensor(0).expand(() if name in self.unused else self.shape)  # for its shape
+        elif missing is None and assignment.always_varies:
+            prior = tensor(0)
         else:
-            prior = tensor(0) if complete and law.always_varies else self._prior(name)
-        self.noise[name], log_likelihood = law.abduct(value, prior, self.random)
+            prior = self._prior(name)
+        self.noise[name], log_likelihood = assignment.abduct(value, prior, self.random)
         self._weigh(name, log_likelihood)
-        if complete:
+        if missing is None:
             return value
         self.noise[name] = torch.where(missing, prior, self.noise[name])
-        return torch.where(missing, law.assign(prior), value)
+        return torch.where(missing, assignment.assign(prior), value)
 
-    def _towards(self, name: str, law: Normal, value: Tensor, missing: Tensor) -> Tensor:
+    def _towards(self, name: str, assignment: Assignment) -> Tensor:
         """Propose noise near what a noisy reading suggests, so that few draws are wasted."""
-        sd = torch.where(missing, 0.0, law.sd).detach()
-        variance = self.seen.noise[name] ** 2 + (0.5 if isinstance(law, Count) else 0)
-        centre = sd * (value - law.mean.detach()) / (sd**2 + variance)
+        if not isinstance(assignment, Affine | Count):
+            return self._prior(name)  # it may be far from Gaussian
+        sd = torch.where(self.missing.get(name, torch.tensor(False)), 0.0, assignment.sd)
+        variance = self.seen.noise[name] ** 2 + COUNT_VARIANCE * isinstance(assignment, Count)
+        centre = sd * (self.values[name] - assignment.mean) / (sd**2 + variance)
         width = (variance / (sd**2 + variance)).sqrt()
         standard = self._prior(name)
         noise = centre + width * standard
@@ -113,28 +129,42 @@ class Sampler:
 
     def _fit_of(self, name: str) -> Tensor:
         """The log-likelihood of a noisy reading, or of a reading of something without noise."""
-        value, error = self.values[name], self.seen.noise[name]
-        gap = (self.amounts[name] - value).abs()
+        amount, value, error = self.amounts[name], self.values[name], self.seen.noise[name]
         if error:
-            return -((gap / error) ** 2) / 2
-        # An output has its own unit, so its window is a twentieth of its spread.
+            return -(((amount - value) / error) ** 2) / 2
         window: Any = RELAXATION
-        if name in EQUATIONS.outputs:
-            window = self.amounts[name].expand(self.shape).std(-1, correction=0)[:, None] / 20
-        return torch.where(gap <= window + 1e-7 * value.abs(), 0.0, -torch.inf)
+        if name in self.scm.equations.outputs:
+            window = OUTPUT_WINDOW * amount.expand(self.shape).std(-1, correction=0)[:, None]
+        fits = (amount - value).abs() <= window + ROUNDING * value.abs()
+        if amount.requires_grad and not (fits | self.missing.get(name, False)).all():
+            raise SymscmError(
+                f"{name} has no noise of its own, so seeing it exactly has no gradient. Give its "
+                "measurement error with noise=."
+            )
+        return torch.where(fits, 0.0, -torch.inf)
 
     def effective_size(self) -> Tensor:
-        weights = self.log_weight.expand(self.shape).softmax(-1)
+        weights = self.log_weight.detach().expand(self.shape).softmax(-1)
         return (1 / (weights**2).sum(-1)).nan_to_num()
 
     def result(self, effective_size: Tensor, chosen: Tensor | None = None) -> Abduction:
+        """All the particles, or those that are ``chosen``, as (cell, draw)."""
+
         def take(values: Amounts) -> Amounts:
             whole = {name: value.expand(self.shape) for name, value in values.items()}
             return whole if chosen is None else {k: v.gather(1, chosen) for k, v in whole.items()}
 
-        return Abduction(take(self.noise), take(self.amounts), effective_size)
+        noise, amounts = take(self.noise), take(self.amounts)
+        if chosen is None or not self.log_weight.requires_grad:
+            return Abduction(noise, amounts, effective_size)
+        log_weight = self.log_weight.expand(self.shape).gather(1, chosen)
+        with_weights = weighted(log_weight, noise, amounts)
+        return Abduction(
+            with_weights[0], with_weights[1], effective_size, (log_weight, noise, amounts)
+        )
 
     def resampled(self, draws: int) -> Abduction:
+        """Equally weighted draws, by systematic resampling."""
         size = self.effective_size()
         for name, cells in self.ruled_out.items():
             if cells.any():
@@ -146,6 +176,6 @@ class Sampler:
                 f"the effective sample size is {size.min():.1f}. Observe more of the parents, give "
                 "noise=, or use inference='svi' or method='lna'."
             )
-        edges = self.log_weight.expand(self.shape).softmax(-1).cumsum(-1)
+        edges = self.log_weight.detach().expand(self.shape).softmax(-1).cumsum(-1)
         places = (self.random.permutation(draws) + self.random.random((self.seen.cells, 1))) / draws
         return self.result(size, torch.searchsorted(edges, tensor(places) * edges[:, -1:]))

@@ -7,38 +7,36 @@ import torch
 from torch import Tensor
 
 from ..errors import SymscmError
-from ..observations import (
-    Observations,
-)
-from ..setting import Setting
-from .first_order import tensor
-from .models import noise_site
+from ..observations import Observations
+from .assignments import Assignment, tensor
+from .evaluation import evaluate
+from .mechanisms import Intervened
+from .noise import noise_site
 from .particles import RELAXATION
-from .sites import Normal
-from .structure import Amounts, as_method, unfold
+from .totals import Amounts
+
+FIRST_STEP, LAST_STEP = 0.1, 0.002  # Adam's, in standard deviations of the noise
 
 
 def fitted_noise(
-    setting: Setting,
-    seen: Observations,
-    method: str,
-    draws: int,
-    steps: int,
-    random: np.random.Generator,
+    scm: Intervened, seen: Observations, draws: int, steps: int, random: np.random.Generator
 ) -> Amounts:
-    """Stochastic variational inference, with each exact observation relaxed to a narrow Normal."""
-    if method != "gaussian":
+    """Draws as (cell, draw), with each exact observation relaxed to a narrow Normal."""
+    if scm.counts:
         raise SymscmError("SVI needs gradients, which counts do not have. Use method='gaussian'.")
+    if scm.requires_grad and torch.is_grad_enabled():
+        raise SymscmError(
+            "What SVI finds has no gradient in the rates. Use inference='importance'."
+        )
     sites = {}
 
     def relaxed() -> None:
-        def draw(name: str, law: Normal) -> Tensor:
-            sites[name] = noise_site(name)
-            noise = pyro.sample(sites[name], dist.Normal(tensor(0), 1.0))
-            return as_method(law, method).assign(noise)
+        def draw(name: str, assignment: Assignment) -> Tensor:
+            sites[name] = noise_site(scm.equations, name)
+            return assignment.assign(pyro.sample(sites[name], dist.Normal(tensor(0), 1.0)))
 
-        with pyro.plate(noise_site("cells of the batch"), seen.cells, dim=-2):
-            amounts = unfold(setting, draw)
+        with pyro.plate(noise_site(scm.equations, "cells of the batch"), seen.cells, dim=-2):
+            amounts = evaluate(scm, draw)
             for name, values in seen.values.items():
                 value = tensor(values)[:, None]
                 reading = dist.Normal(amounts[name], seen.noise[name] or RELAXATION)
@@ -49,10 +47,15 @@ def fitted_noise(
         guide = pyro.infer.autoguide.AutoNormal(
             relaxed, init_loc_fn=pyro.infer.autoguide.init_to_mean
         )
-        optimiser = pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.02 ** (1 / steps)})
+        optimiser = pyro.optim.ClippedAdam(
+            {"lr": FIRST_STEP, "lrd": (LAST_STEP / FIRST_STEP) ** (1 / steps)}
+        )
         svi = pyro.infer.SVI(relaxed, guide, optimiser, pyro.infer.Trace_ELBO())
         for _ in range(steps):
             svi.step()
-        with torch.no_grad(), pyro.plate(noise_site("draws of a cell"), draws, dim=-1):
+        with (
+            torch.no_grad(),
+            pyro.plate(noise_site(scm.equations, "draws of a cell"), draws, dim=-1),
+        ):
             fitted = guide()
     return {name: fitted[site] for name, site in sites.items()}

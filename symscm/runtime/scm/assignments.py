@@ -1,33 +1,40 @@
-"""The law of one species given all before it, as an increasing function of standard normal noise.
+"""Structural assignments: a variable, given all before it, as an increasing function of its noise.
 
-A count is F^-1(U) with U = Phi(noise). Noise on this scale keeps its precision far out in
-either tail, where U would round to 0 or 1.
+All noise is standard normal. A count is F^-1(U) with U = Phi(noise): on this scale the noise keeps
+its precision far out in either tail, where U would round to 0 or 1.
 """
 
 import functools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyro.distributions as dist
 import torch
 from scipy import special
 from torch import Tensor
 
 from ..arrays import distinct, plain
-from ..equations import Equations
 from ..errors import SymscmError
-from ..setting import Setting
 
 SMALLEST_DIRECT_CHANCE = -18.0  # a count that is rarer, in logarithms, is abducted in logarithms
+LARGEST_COUNT = 2**50  # above this, neighbouring counts are too close for double precision
+FARTHEST_NOISE = 1e9  # stands in for infinity at the ends of a distribution
+EXACT_MATCH = 1e-9  # the relative error within which a value equals one that has no noise
 
 
-class Normal:
-    """mean + sd * noise: the Gaussian structural assignment."""
+def tensor(value: object) -> Tensor:
+    """The value as a tensor in double precision."""
+    return value.double() if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64)
 
-    def __init__(self, mean: Tensor, variance: Tensor) -> None:
-        self.mean, self.variance = mean, variance
+
+class Assignment:
+    """X = f(noise), for a batch of parents. All arguments broadcast against that batch."""
+
+    mean: Tensor
+    variance: Tensor
+    always_varies = False  # whether every value of the batch tells its noise
 
     @functools.cached_property
     def sd(self) -> Tensor:
@@ -36,8 +43,42 @@ class Normal:
         spread = self.variance > 0  # the root has no gradient at zero
         return torch.where(spread, self.variance, 1.0).sqrt() * spread
 
+    def assign(self, noise: Tensor) -> Tensor:
+        """The value that each noise gives."""
+        raise NotImplementedError
+
+    def abduct(
+        self, value: Tensor, prior: Tensor, random: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """Draw the noise given the value.
+
+        Args:
+            value: What was seen.
+            prior: Standard normal draws, which are kept where the value says nothing. There are
+                at least as many results as these.
+            random: The source of whatever else the value leaves open.
+
+        Returns:
+            The noise, and the value's log-probability less any term that the last axis shares.
+        """
+        raise NotImplementedError
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.distribution().log_prob(value)
+
+    def distribution(self) -> Any:
+        """The Pyro distribution of the value."""
+        raise NotImplementedError
+
+
+class Affine(Assignment):
+    """mean + sd * noise: the Gaussian structural assignment (equation 18 of the paper)."""
+
+    def __init__(self, mean: Tensor, variance: Tensor) -> None:
+        self.mean, self.variance = mean, variance
+
     @functools.cached_property
-    def always_varies(self) -> bool:
+    def always_varies(self) -> bool:  # type: ignore[override]
         return bool(plain(self.variance).min() > 0)
 
     def assign(self, noise: Tensor) -> Tensor:
@@ -46,37 +87,50 @@ class Normal:
     def abduct(
         self, value: Tensor, prior: Tensor, random: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        """Noise that gives the value, and its log-probability, less what all particles share."""
         sd = self.sd
         if self.always_varies:
             noise = (value - self.mean) / sd
-            if noise.shape[-1] == 1:
+            if noise.shape[-1:] == (1,):
                 return noise, noise.new_zeros(1, 1)
             return noise, torch.addcmul(-sd.log(), noise, noise, value=-0.5)
         varies = sd > 0
-        noise = (value - self.mean) / torch.where(varies, sd, 1.0)
-        certain = torch.where(noise.abs() <= 1e-9 * value.abs(), 0.0, -torch.inf)
+        sd = torch.where(varies, sd, 1.0)
+        noise = (value - self.mean) / sd
+        certain = torch.where(noise.abs() <= EXACT_MATCH * value.abs(), 0.0, -torch.inf)
         density = -(noise**2) / 2 - sd.log()
         return torch.where(varies, noise, prior), torch.where(varies, density, certain)
 
+    def distribution(self) -> Any:
+        """Where there is no noise it is a narrow Normal, which a sampler can still weigh."""
+        narrowest = EXACT_MATCH * self.mean.detach().abs().clamp(min=1)
+        return dist.Normal(self.mean, torch.where(self.sd > 0, self.sd, narrowest))
 
-class Count(Normal):
-    """A law on 0, 1, 2, ...: the inverse-CDF structural assignment."""
+
+class Fixed(Affine):
+    """A species that follows from those before it, and has no noise of its own."""
+
+    def __init__(self, amount: Tensor) -> None:
+        super().__init__(amount, torch.zeros_like(amount))
+
+
+class Count(Assignment):
+    """A distribution on 0, 1, 2, ...: the inverse-CDF assignment (equation 9 of the paper)."""
 
     parameters: tuple[Tensor, ...]
 
     def distribution(self) -> Any:
-        raise NotImplementedError
+        return CountDistribution(self, self.mean.shape)
 
     def score(self, count: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
-        """Phi^-1(F(count)): the largest noise that gives this count or less."""
+        """Phi^-1(F(count)), the largest noise that gives this count or less. All are as (case,)."""
         raise NotImplementedError
 
     def guess(self, noise: np.ndarray) -> np.ndarray:
+        """A count near the one that each noise gives, where the search for it begins."""
         return np.rint(plain(self.mean) + plain(self.sd) * noise)
 
     def assign(self, noise: Tensor) -> Tensor:
-        if self.mean.max() > 2**50:
+        if self.mean.max() > LARGEST_COUNT:
             raise SymscmError(
                 "A count passes 1e15. Lower molecules_per_unit, or use method='gaussian'."
             )
@@ -122,7 +176,7 @@ class Count(Normal):
             deep, *parts = np.broadcast_arrays(deep, side, share, inner, uniform)
             side, share, inner, uniform = (part[deep] for part in parts)
             noise.numpy()[deep] = side * special.ndtri_exp(np.log1p(-share * uniform) + inner)
-        ends = np.clip([np.nextafter(low, high), high], -1e9, 1e9)
+        ends = np.clip([np.nextafter(low, high), high], -FARTHEST_NOISE, FARTHEST_NOISE)
         noise.clamp_(*torch.from_numpy(ends))
         return noise, torch.from_numpy(np.where(possible, log_chance, -np.inf))
 
@@ -136,31 +190,36 @@ class Count(Normal):
         return self.score(counts - 1, *parameters)[place], self.score(counts, *parameters)[place]
 
 
+def tail_scores(logs: np.ndarray) -> np.ndarray:
+    """From log-probabilities as (case, count), the scores of the counts from -1 on, by the nearer tail."""
+    logs = np.pad(logs, ((0, 0), (1, 1)), constant_values=-np.inf)
+    below = np.logaddexp.accumulate(logs, -1)[:, :-1]
+    above = np.logaddexp.accumulate(logs[:, ::-1], -1)[:, ::-1][:, 1:]
+    return np.where(below < above, 1, -1) * special.ndtri_exp(np.minimum(below, above))
+
+
 def _flat(array: np.ndarray) -> np.ndarray:
     """One entry for each draw, or a single number where all draws share it."""
     return array.ravel() if any(array.strides) else np.array(array.flat[0])
 
 
-@dataclass(frozen=True)
-class Scene:
-    """What a mechanism works with. Its own species' values are their initial amounts."""
+class CountDistribution(dist.TorchDistribution):
+    """A Count that has its own ``log_prob``, as Pyro sees it."""
 
-    equations: Equations
-    setting: Setting
-    species: tuple[str, ...]
-    draw: Callable[[str, Normal], Tensor]
+    arg_constraints: dict = {}
+    support = dist.constraints.nonnegative_integer
 
-    @property
-    def start(self) -> dict[str, Tensor]:
-        return {name: self.setting.values[name] for name in self.species}
+    def __init__(self, count: Count, batch_shape: Sequence[int]) -> None:
+        self.count = count
+        super().__init__(torch.Size(batch_shape), validate_args=False)
 
-    @property
-    def free(self) -> list[str]:
-        return [name for name in self.species if name not in self.setting.held]
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "CountDistribution":
+        return CountDistribution(self.count, batch_shape)
 
-    def check(self, sound: Tensor) -> None:
-        if not sound.all():
-            raise SymscmError(
-                f"A rate that changes {self.species[0]} is negative or not finite. Correct its "
-                "law, or the amounts and parameters that it reads."
-            )
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        noise = torch.randn(self._extended_shape(sample_shape), dtype=torch.float64)
+        return self.count.assign(noise)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        shape = torch.broadcast_shapes(value.shape, self.batch_shape)
+        return self.count.log_prob(tensor(value)).expand(shape)
