@@ -17,6 +17,7 @@ from symscm.codegen.scm import RECORD_PATH, record_source, scm_source
 from symscm.codegen.simulator import simulator_source
 from symscm.network import Network
 from symscm.queries.derive import derivation_for, derive
+from symscm.queries.last_event import after_last_event
 from symscm.queries.modules import check_network, equations_of, module_key, simulator_of
 from symscm.queries.worlds import world_of
 from symscm.runtime.errors import NoEquilibriumError, SymscmError, warn
@@ -40,14 +41,15 @@ def generate(network: Network, folder: str | os.PathLike[str] = "generated") -> 
     with waiting("Writing the simulator"):
         sources = {"gillespie.py": simulator_source(network)}
     try:
-        derivation = derive(network)
+        final = after_last_event(network)
+        derivation = derive(final)
     except SymscmError as refusal:
         warn(f"Only the simulator was generated. {refusal}")
     else:
         with waiting("Writing the SCM"):
-            model = PyroModel(derivation)
+            model = PyroModel(derivation, final is not network)
             sources |= {
-                "pyro_model.py": tidy(model.source(COPIED_RUNTIME, lambda: _inaccuracy(network))),
+                "pyro_model.py": tidy(model.source(COPIED_RUNTIME, lambda: _inaccuracy(final))),
                 "scm.py": tidy(scm_source(model, COPIED_RUNTIME)),
                 "derivation.tex": derivation.latex(document=True),
                 RECORD_PATH: record_source(model, equations_of(network)),
@@ -73,7 +75,13 @@ def _inaccuracy(network: Network) -> str:
 
 def scm_of(network: Network) -> ModuleType:
     """The generated scm.py. Its laws are symbolic, so each query checks the equilibrium under its `do`."""
-    key, model = module_key(network), functools.cache(lambda: PyroModel(derivation_for(network)))
+
+    @functools.cache
+    def model() -> PyroModel:
+        final = after_last_event(network)
+        return PyroModel(derivation_for(final), final is not network)
+
+    key = module_key(network)
     simulator_of(network)  # both files import gillespie.py
     import_generated(key, "pyro_model", lambda: model().source(LIBRARY_RUNTIME, None))
     return import_generated(key, "scm", lambda: scm_source(model(), LIBRARY_RUNTIME))

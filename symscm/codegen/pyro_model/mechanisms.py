@@ -47,10 +47,10 @@ class Function:
 class MechanismWriter:
     """Writes a derivation's mechanisms as Python, and knows what each symbol is called there."""
 
-    def __init__(self, derivation: Derivation) -> None:
+    def __init__(self, derivation: Derivation, after_events: bool) -> None:
         self.derivation, self.network = derivation, derivation.network
         self.mechanisms = [block.mechanism for block in derivation.scm_blocks]
-        self.attributes = attributes_of(derivation)
+        self.attributes = attributes_of(derivation, after_events)
         self.quantities = {q.symbol: q for m in self.mechanisms if m.sites for q in m.quantities}
         self.species = set(self.network.species)
         self.pool_of = {s: pool for pool in self.network.pools for s in pool.species}
@@ -135,9 +135,7 @@ class MechanismWriter:
         )
 
     def changing_parents(self, mechanism: Mechanism) -> list[sympy.Symbol]:
-        pools = [self.pool_of[species] for species in mechanism.species]
-        read = {parent for pool in pools for parent in pool.parents}
-        return by_name(s for s in read - set(mechanism.species) if s not in self.attributes)
+        return by_name(parent for parent in mechanism.parents if parent not in self.attributes)
 
     def joint_call(self, mechanism: Mechanism, solver: Solver) -> str:
         """The call of the runtime that solves for the mechanism's distribution."""
@@ -158,7 +156,10 @@ class MechanismWriter:
         summary = (
             f"The distribution of {listing(drawn_species(mechanism))}{given} (equation {number})."
         )
-        how = f"{SOLVERS[mechanism.solver][2]} numerically, from the reactions of gillespie.py."
+        solved = SOLVERS[mechanism.solver][2]
+        if is_deterministic(mechanism):
+            solved = "There is no noise here. The steady state is found"
+        how = f"{solved} numerically, from gillespie.py."
         return Function(
             self.joints[mechanism.species[0]],
             [self.name(parent) for parent in parents],
@@ -213,15 +214,19 @@ class MechanismWriter:
     def _solved(self, mechanism: Mechanism) -> Iterator[str]:
         drawn, call = drawn_species(mechanism), self.solved_call(mechanism)
         names = [self.name(species) for species in drawn]
-        if len(drawn) == 1:
-            yield self._sample(drawn[0], f"{call}.given()")
-        elif len(drawn) > MOST_SITES_WRITTEN_OUT:
-            yield f"({', '.join(names)}) = {call}.sample_in_turn()"
-        else:
+        noisy, joint = not is_deterministic(mechanism), call
+        if noisy and len(drawn) > MOST_SITES_WRITTEN_OUT:
+            yield f"{', '.join(names)} = {call}.sample_in_turn()"
+            return
+        if len(drawn) > 1:
             joint = fresh_name("joint", self.taken)
             yield f"{joint} = {call}"
-            for at, species in enumerate(drawn):
-                yield self._sample(species, f"{joint}.given({', '.join(names[:at])})")
+        for at, species in enumerate(drawn):
+            earlier = ", ".join(names[:at])
+            if noisy:
+                yield self._sample(species, f"{joint}.given({earlier})")
+            else:
+                yield f"{names[at]} = {joint}.without_noise({earlier})"
 
     def _sample(self, variable: sympy.Symbol, distribution: str) -> str:
         return f"{self.name(variable)} = pyro.sample({quoted(variable.name)}, {distribution})"
@@ -233,6 +238,10 @@ class MechanismWriter:
         return len(mechanism.species) == 1 or (
             two_states and self.pool_of[first].is_closed_first_order
         )
+
+
+def is_deterministic(mechanism: Mechanism) -> bool:
+    return all(pool.continuous for pool in mechanism.pools)
 
 
 def drawn_species(mechanism: Mechanism) -> list[sympy.Symbol]:

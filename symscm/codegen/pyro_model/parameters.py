@@ -22,10 +22,14 @@ class Attribute:
     number: float | None
 
 
-def attributes_of(derivation: Derivation) -> dict[sympy.Symbol, Attribute]:
+def attributes_of(derivation: Derivation, after_events: bool) -> dict[sympy.Symbol, Attribute]:
+    """``after_events`` leaves out the parameters that only the events read, since they would do nothing."""
     network = derivation.network
     kinds = dict.fromkeys(network.inputs, "input") | dict.fromkeys(network.parameters, "parameter")
     kinds |= dict.fromkeys(derivation.totals.keys(), "total")
+    if after_events:
+        read = {symbol for _, formula in network.formulas() for symbol in formula.free_symbols}
+        kinds = {s: kind for s, kind in kinds.items() if kind != "parameter" or s in read}
     # A changing species is no attribute, so where a definition reads one, its start is written out.
     starts, definitions = {TIME: ZERO}, {**network.parameters, **network.species}
     for symbol in network.values:

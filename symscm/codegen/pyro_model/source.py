@@ -10,7 +10,12 @@ from functools import cached_property
 
 from symscm.codegen.printer import identifier
 from symscm.codegen.pyro_model.included import helper
-from symscm.codegen.pyro_model.mechanisms import SOLVERS, MechanismWriter, drawn_species
+from symscm.codegen.pyro_model.mechanisms import (
+    SOLVERS,
+    MechanismWriter,
+    drawn_species,
+    is_deterministic,
+)
 from symscm.codegen.pyro_model.printer import as_prose
 from symscm.codegen.pyro_model.twin import obstacle, twin_of
 from symscm.derivation import Derivation
@@ -27,10 +32,14 @@ _IN_TORCH = {
 
 
 class PyroModel:
-    """The source of pyro_model.py, and what scm.py must know about it."""
+    """The source of pyro_model.py, and what scm.py must know about it.
 
-    def __init__(self, derivation: Derivation) -> None:
-        self.derivation, self.writer = derivation, MechanismWriter(derivation)
+    ``after_events`` says that the derivation is of what is left of a network once its events have ended.
+    """
+
+    def __init__(self, derivation: Derivation, after_events: bool) -> None:
+        self.derivation, self.after_events = derivation, after_events
+        self.writer = MechanismWriter(derivation, after_events)
 
     @cached_property
     def properties(self) -> dict[str, str]:
@@ -98,6 +107,7 @@ class PyroModel:
         kinds = {"input": "Inputs", "parameter": "Parameters", "total": "Conserved totals"}
         fields = [each for each in writer.attributes.values() if each.number is not None]
         computed = [*writer.dependents, *network.outputs]
+        computed += [s for m in writer.mechanisms if is_deterministic(m) for s in m.species]
         computed += [s for s, each in writer.attributes.items() if each.number is None]
         return render(
             "pyro_model.py.j2",
@@ -105,6 +115,7 @@ class PyroModel:
             origin=as_prose(network.source),
             version=importlib.metadata.version("symscm"),
             runtime=runtime,
+            after_events=self.after_events,
             literal=writer.printer.literal,
             equation=self.derivation.equation,
             wrap=_wrapped,

@@ -10,7 +10,7 @@ import sympy
 from symscm.codegen.pyro_model.mechanisms import MechanismWriter, drawn_species, symbols_in
 from symscm.codegen.pyro_model.printer import quoted
 from symscm.derivation.mechanism import Mechanism, Solver
-from symscm.network import TIME, Pool, Reaction
+from symscm.network import Pool, Reaction
 from symscm.network.algebra import by_name, slope
 
 # The covariance takes a dense solve for each block, in as many unknowns as its rows have entries.
@@ -50,8 +50,6 @@ def obstacle(writer: MechanismWriter) -> str:
     sizes = [len(drawn_species(block.mechanism)) for block in writer.derivation.blocks]
     if network.continuous:
         return "it has continuous variables, which have no noise of their own"
-    if network.events or any(TIME in step.rate.free_symbols for step in network.steps):
-        return "it has events, or rates that read the time"
     if not sizes:
         return "nothing in it changes"
     if sum(sizes) > MOST_SPECIES or sum(sizes) * max(sizes) > MOST_UNKNOWNS:
@@ -71,7 +69,6 @@ def twin_of(writer: MechanismWriter) -> Twin:
     lines, can_be_held, needs_solver = [], [], False
     for mechanism in mechanisms:
         own = mechanism.species in in_model
-        pools = {writer.pool_of[species] for species in mechanism.species}
         if (
             own
             and mechanism.sites
@@ -84,7 +81,7 @@ def twin_of(writer: MechanismWriter) -> Twin:
         else:
             lines.append(_solved_root(writer, mechanism, own))
             needs_solver |= not own or bool(mechanism.sites)
-            simple = (p for p in pools if not p.conservation or _is_switch(p))
+            simple = (p for p in mechanism.pools if not p.conservation or _is_switch(p))
             can_be_held += [
                 s for pool in simple for s in pool.species if s not in writer.dependents
             ]
@@ -142,7 +139,8 @@ def _solved_root(writer: MechanismWriter, mechanism: Mechanism, own: bool) -> st
         call = writer.solved_call(mechanism)
     else:
         call = writer.joint_call(mechanism, Solver.GAUSSIAN)
-    return f"{''.join(f'{writer.name(s)}, ' for s in drawn_species(mechanism))}= {call}.root(held)"
+    names = [writer.name(species) for species in drawn_species(mechanism)]
+    return f"{', '.join(names)} = {call}.root(held){'[0]' if len(names) == 1 else ''}"
 
 
 def _reaction(writer: MechanismWriter, step: Reaction, independent: Set[sympy.Symbol]) -> str:

@@ -31,11 +31,14 @@ class Counterfactual(dict):
     Attributes:
         factual: The same draws' amounts in the factual world.
         effective_size: How many independent draws back each cell's, as (cell,).
+        method: The method that answered; where cells or parts needed several, all, joined by "+".
     """
 
-    def __init__(self, amounts: Amounts, factual: Amounts, effective_size: Tensor) -> None:
+    def __init__(
+        self, amounts: Amounts, factual: Amounts, effective_size: Tensor, method: str
+    ) -> None:
         super().__init__(amounts)
-        self.factual, self.effective_size = factual, effective_size
+        self.factual, self.effective_size, self.method = factual, effective_size, method
 
 
 def sample(scm: Intervened, draws: int, random: np.random.Generator) -> Amounts:
@@ -94,7 +97,7 @@ def predict(
     amounts = {name: amount.expand(whole) for name, amount in amounts.items()}
     if log_weight is not None:
         amounts, factual = weighted(log_weight.expand(whole), amounts, factual)
-    return Counterfactual(amounts, factual, abduction.effective_size)
+    return Counterfactual(amounts, factual, abduction.effective_size, scm.method)
 
 
 def _once(draws: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The calls of scm.py. Their arguments are documented there."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from ..model import Model
 from ..observations import Noise, completed, read_observations
 from ..questions.draws import alike_rows, compact
 from ..simulator import Simulator
+from ..verdicts import Outcome
 from . import abduction as steps
 from .abduction import SVI_STEPS, Counterfactual
 from .assignments import Assignment, tensor
@@ -34,7 +36,7 @@ class StructuralModel:
 
     @functools.cached_property
     def _model(self) -> Model:
-        equations = self.mechanisms.equations
+        equations = self.mechanisms.network
         return Model(equations, lambda world: self.mechanisms, lambda: Simulator(equations))
 
     def model(self, do: Do | None) -> Amounts:
@@ -101,7 +103,7 @@ class StructuralModel:
         random, actions = generator_for(seed), by_names(do)
         if self._runs_directly(method, actions):
             return steps.sample(self._for_draws(do, method, per_cell=False), draws, random)
-        table = {name: np.empty(draws) for name in self.mechanisms.equations.readable}
+        table: dict[str, np.ndarray] = defaultdict(lambda: np.empty(draws))
         for rows, (own,) in _alike(draws, actions):
             (world,) = self._model.sample(len(rows), own, method, random).worlds
             for name, values in world.items():
@@ -128,7 +130,7 @@ class StructuralModel:
                 raise SymscmError(
                     f"The method {method} takes no {listing(options)}. Leave method out."
                 )
-            before, after = both_worlds(self.mechanisms.equations, before, after)
+            before, after = both_worlds(self.mechanisms.network, before, after)
             abduction = self.abduct(observed, draws, method, random, noise, before, inference)
             return self.predict(abduction, after, method, random)
         ask = functools.partial(
@@ -143,7 +145,7 @@ class StructuralModel:
         _check_data_have_no_gradient(observed)
         if not _has_vectors(before, after):
             return _as_tensors(ask(observed, after, given=before), draws)
-        seen = read_observations(self.mechanisms.equations.readable, observed, noise)
+        seen = read_observations(self.mechanisms.network.readable, observed, noise)
         cells = max(
             seen.cells, *(plain(value_of(x)).size for x in (*before.values(), *after.values()))
         )
@@ -227,13 +229,13 @@ def _alike(count: int, *tables: Actions) -> Iterator[tuple[np.ndarray, list[Acti
         )
 
 
-def _as_tensors(outcome: Any, draws: int, cells: int | None = None) -> Counterfactual:
+def _as_tensors(outcome: Outcome, draws: int, cells: int | None = None) -> Counterfactual:
     shape = (cells or outcome.cells, draws)
     factual, other = (
         {name: _tensor_of(values).expand(shape) for name, values in world.items()}
         for world in outcome.worlds
     )
-    return Counterfactual(other, factual, tensor(outcome.support).expand(shape[0]))
+    return Counterfactual(other, factual, tensor(outcome.support).expand(shape[0]), outcome.method)
 
 
 def _tensor_of(values: np.ndarray) -> Tensor:
@@ -246,4 +248,7 @@ def _in_order(parts: list[Counterfactual], order: np.ndarray) -> Counterfactual:
         return {name: torch.cat([table[name] for table in tables])[order] for name in tables[0]}
 
     sizes = torch.cat([part.effective_size for part in parts])[order]
-    return Counterfactual(gathered(parts), gathered([part.factual for part in parts]), sizes)
+    method = "+".join(dict.fromkeys(name for part in parts for name in part.method.split("+")))
+    return Counterfactual(
+        gathered(parts), gathered([part.factual for part in parts]), sizes, method
+    )

@@ -98,6 +98,11 @@ class Edits:
             original = _RECORD["defaults"].get(attribute)
             if original is None or (default := defaults.get(attribute, original)) == original:
                 continue
+            if name in self.equations.set_by_events:
+                raise SymscmError(
+                    f"{attribute} was edited in pyro_model.py, and an event of gillespie.py sets it. "
+                    f"Undo that, {REGENERATE}."
+                )
             present = names.value(name, values)
             if present not in (names.value(name, _RECORD["network"]["values"]), default):
                 raise SymscmError(

@@ -94,6 +94,10 @@ class _Run(Messenger):
         self.final_p = message["args"][0]
         message["done"] = message["stop"] = True
 
+    def _pyro_determined(self, message: Any) -> None:
+        (conditional,) = message["args"]
+        self._answer(message, conditional.name, conditional)
+
     def _pyro_sample(self, message: Any) -> None:
         name = message["name"]
         if self.drawing or site_is_subsample(message):
@@ -106,7 +110,10 @@ class _Run(Messenger):
                 f"generative_model of pyro_model.py observes {name}, and a mechanism cannot. Pass "
                 "data to counterfactual, or condition the model from outside."
             )
-        self.handed[name] = self._value(name, message["fn"])
+        self._answer(message, name, message["fn"])
+
+    def _answer(self, message: Any, name: str, distribution: Any) -> None:
+        self.handed[name] = self._value(name, distribution)
         message["value"], message["done"], message["stop"] = self.handed[name], True, True
 
     def _value(self, name: str, distribution: Any) -> Tensor:

@@ -11,7 +11,8 @@ from ..numerics.kinetics import stoichiometry
 from ..numerics.linear_noise import linear_noise
 from .assignments import LARGEST_COUNT, Affine, Assignment, Fixed, tensor
 from .counts import RoundedNormalCount
-from .solver import Cases, Solver
+from .first_order import FirstOrder
+from .solver import Cases, Solver, read_by
 from .totals import limits
 
 EXPLAINED = 1e-10  # a smaller share of a variance, once earlier species are known, is rounding
@@ -56,7 +57,25 @@ class Gaussian(Solver):
         inverse = torch.linalg.solve_triangular(factor, identity, upper=False, unitriangular=True)
         return identity - inverse, torch.stack(variances, -1)
 
+    @functools.cached_property
+    def apart(self) -> dict[str, FirstOrder]:
+        """By species, the first-order pools that holds have cut off from the rest of the block."""
+        solvers = {}
+        for pool in self.equations.pools if self.held else ():
+            if pool[0] not in self.start:
+                continue
+            own = tuple(name for name in self.species if name in pool)
+            rest = tuple(name for name in self.free if name not in pool)
+            inside, outside = set(read_by(self.equations, own)), set(read_by(self.equations, rest))
+            if inside.isdisjoint(rest) and outside.isdisjoint(set(own) - self.held.keys()):
+                solvers |= dict.fromkeys(
+                    own, FirstOrder(self.equations, self.setting, own, self.counts)
+                )
+        return solvers
+
     def conditional(self, name: str, amounts: Mapping[str, Tensor]) -> Assignment:
+        if name in self.apart:
+            return self.apart[name].conditional(name, amounts)
         spread, root, (slopes, variances) = self.cases.spread, self.moments[0], self.regression
         at, earlier = self.drawn.index(name), self.before(name, amounts)
         mean = spread(root[:, at] - (slopes[:, at] * root).sum(-1))

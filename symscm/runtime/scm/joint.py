@@ -13,7 +13,6 @@ from torch import Tensor
 from ..arrays import stack
 from ..equations import Equations
 from ..errors import SymscmError
-from ..interventions import resolve
 from ..interventions.holds import with_holds
 from ..setting import Setting
 from ..whole_molecules import in_counts
@@ -21,6 +20,7 @@ from .assignments import Assignment, tensor
 from .edits import check_propensities
 from .gaussian import Gaussian
 from .included._value import Value
+from .last_event import final_equations, final_setting
 from .pointwise import pointwise
 from .solver import Solver, read_by
 from .totals import Amounts, dependents, total_of
@@ -49,7 +49,8 @@ class JointDistribution:
         totals: Mapping[str, Value] = {},
         fields: Mapping[str, str] = {},
     ) -> None:
-        self.solver, self.equations, self.drawn = solver, equations, tuple(species)
+        self.solver, self.network, self.drawn = solver, equations, tuple(species)
+        self.equations = equations = final_equations(equations)
         self.species = (*species, *totals)
         self.arguments = {**parents, **totals}
         for name in read_by(equations, self.species):
@@ -67,6 +68,10 @@ class JointDistribution:
         """The distribution of the next species, given the amounts of those before it."""
         return Conditional(self, earlier)
 
+    def without_noise(self, *earlier: Value) -> Tensor:
+        """The next of some continuous variables, which their parents determine."""
+        return _determined(self.given(*earlier))
+
     def sample_in_turn(self) -> list[Tensor]:
         """A site for each species."""
         amounts: list[Tensor] = []
@@ -76,12 +81,12 @@ class JointDistribution:
 
     def root(self, held: Mapping[str, Value]) -> Sequence[Tensor]:
         """Where the rate equations of the drawn species rest, with those in ``held`` kept there."""
-        check_propensities(self.equations, self.species, "twin_model")
+        check_propensities(self.network, self.species, "twin_model")
         held = {name: held[name] for name in self.drawn if name in held}
 
         def solved(table: Tensor) -> Tensor:
             columns = table.unbind(-1)
-            setting = self.setting(_initial(self.equations, False), columns)
+            setting = self.setting(_initial(self.network, False), columns)
             amounts = dict(zip(held, columns[len(self.arguments) :], strict=True))
             setting = with_holds(self.equations, setting.values, amounts, set())
             solver = Gaussian(self.equations, setting, self.species, counts=False)
@@ -117,8 +122,8 @@ class JointDistribution:
         """From the arguments and then the amounts of some species, that of the next species."""
         arguments, amounts = table.tensor_split([len(self.arguments)], -1)
         if self._last is None or table.requires_grad or not self._last[0].equal(arguments):
-            counts = _is_countable(self.equations)
-            setting = self.setting(_initial(self.equations, counts), arguments.unbind(-1))
+            counts = _is_countable(self.network)
+            setting = self.setting(_initial(self.network, counts), arguments.unbind(-1))
             solver = self.solver(self.equations, setting, self.species, counts)
             self._last = None if table.requires_grad else (arguments, solver)
         else:
@@ -141,7 +146,7 @@ class Conditional(dist.TorchDistribution):
 
     @property
     def support(self) -> Any:
-        equations = self.joint.equations
+        equations = self.joint.network
         counted = _is_countable(equations) and self.name not in equations.continuous
         return dist.constraints.nonnegative_integer if counted else dist.constraints.real
 
@@ -172,10 +177,15 @@ class Conditional(dist.TorchDistribution):
         return self._of_assignment(lambda assignment, x: assignment.log_prob(x), value)
 
 
+@pyro.poutine.runtime.effectful(type="determined")
+def _determined(conditional: Conditional) -> Tensor:
+    return pyro.deterministic(conditional.name, conditional.mean, event_dim=0)
+
+
 @functools.lru_cache(maxsize=64)
 def _initial(equations: Equations, counts: bool) -> Setting:
     """The network's own values, as tensors."""
-    setting = resolve(equations, {})
+    setting = final_setting(equations, {})
     setting = in_counts(equations, setting) if counts else setting
     return replace(setting, values={name: tensor(x) for name, x in setting.values.items()})
 

@@ -1,15 +1,17 @@
 """Blocks of few molecules, from their master equation."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..arrays import distinct, plain, stack
 from ..equations import CLOCK, Equations
 from ..errors import SymscmError, listing
+from ..expressions import COMPARISONS, STEP_FUNCTIONS
 from ..numerics import master
 from ..observations import Observations
 from ..progress import Progress
@@ -41,23 +43,62 @@ class _Problem:
         chain = master.Chain(self.equations, [self.setting(case)], self.equations.changing)
         return master.equilibrium(chain, seen, tolerance=None if seen else TOLERANCE)
 
+    def derivatives(
+        self,
+        case: tuple[float, ...],
+        solution: master.Equilibrium,
+        statistic: Callable[[master.Equilibrium], np.ndarray],
+    ) -> np.ndarray:
+        """Of a statistic of the solution, by each number that the block reads, along a last axis."""
+        first = len(self.equations.changing)
+        slopes = np.zeros((*statistic(solution).shape, len(case) - first))
+        for at, number in enumerate(case[first:], first):
+            step = STEP * (abs(number) or STEP)
+            ends = number + step, number - step if number else 0.0  # a rate cannot go below 0
+            cases = ((*case[:at], end, *case[at + 1 :]) for end in ends)
+            above, below = (statistic(solution.under([self.setting(each)])) for each in cases)
+            slopes[..., at - first] = (above - below) / (ends[0] - ends[1])
+        return slopes
+
 
 _part = functools.lru_cache(maxsize=256)(Equations.part)
 _solved = functools.lru_cache(maxsize=MOST_CASES)(_Problem.solved)
 
 
+@functools.lru_cache(maxsize=256)
+def _is_affine(equations: Equations) -> bool:
+    """Whether every propensity is a straight line in the changing species."""
+    changing = set(equations.changing)
+    rates = (equations.formula(reaction.rate) for reaction in equations.reactions)
+    operations = {step[0] for rate in rates if changing & set(rate.names) for step in rate.form}
+    constant = all(changing.isdisjoint(slope.names) for slope in equations.slopes.values())
+    return constant and operations.isdisjoint((*COMPARISONS, *STEP_FUNCTIONS))
+
+
+def _problem_of(solver: Solver) -> _Problem:
+    names = (*solver.species, *read_by(solver.equations, solver.species))
+    pushed = solver.setting.pushed.intersection(solver.species)
+    return _Problem(_part(solver.equations, solver.species), names, frozenset(solver.held), pushed)
+
+
 class Master(Solver):
-    """The exact joint distribution. Where only means and variances are read, it is the Gaussian one."""
+    """The exact joint distribution. Where only means and variances are read, it is a Gaussian."""
 
     @functools.cached_property
     def approximation(self) -> Gaussian:
-        return Gaussian(self.equations, self.setting, self.species, self.counts)
+        """The linear noise approximation has the exact moments where propensities are affine.
+
+        It also serves where a parent changes, since each real-valued draw of it would take a solve.
+        """
+        equations, arguments = self.equations, (self.equations, self.setting, self.species, False)
+        affine = _is_affine(self.problem.equations)
+        parents = set(read_by(equations, self.species)).intersection(equations.changing)
+        whole = all((self.start[name] % 1 == 0).all() for name in self.free)
+        return Gaussian(*arguments) if affine or parents or not whole else _SameMoments(*arguments)
 
     @functools.cached_property
     def problem(self) -> _Problem:
-        names = (*self.species, *read_by(self.equations, self.species))
-        held, pushed = frozenset(self.held), self.setting.pushed.intersection(self.species)
-        return _Problem(_part(self.equations, self.species), names, held, pushed)
+        return _problem_of(self)
 
     def conditional(self, name: str, amounts: Mapping[str, Tensor]) -> Assignment:
         if not self.counts:
@@ -68,6 +109,43 @@ class Master(Solver):
                 rest = sum(self.start[s] for s in pool if s not in self.held)
                 return Fixed(rest - sum(x for s, x in earlier.items() if s in pool))
         return Marginal(self, name, earlier)
+
+
+class _SameMoments(Gaussian):
+    """The Gaussian that has the mean and the covariance of the master equation's solution."""
+
+    @functools.cached_property
+    def moments(self) -> tuple[Tensor, Tensor]:
+        problem, size = _problem_of(self), len(self.drawn)
+        numbers = stack([self.setting.values[name] for name in problem.names])
+        numbers = numbers.expand(*self.cases.shape, -1).reshape(-1, len(problem.names))
+        numbers = numbers[np.unique(self.cases.place, return_index=True)[1]]
+        rows = []
+        for own in numbers:
+            case = tuple(own.tolist())
+            solution, row = _solved(problem, case, None), 0.0
+            if own.requires_grad:
+                slopes = problem.derivatives(case, solution, self._moments_of)
+                row = _linear_term(own, tensor(slopes), len(self.species))
+            rows.append(tensor(self._moments_of(solution)) + row)
+        table = torch.stack(rows)
+        return table[:, :size], table[:, size:].reshape(-1, size, size)
+
+    def _moments_of(self, solution: master.Equilibrium) -> np.ndarray:
+        """The means, and then the covariances row by row."""
+        chances, amounts = solution.probabilities.clip(0), solution.amounts()
+        table = np.array([np.broadcast_to(amounts[name], chances.shape) for name in self.drawn])
+        means = np.average(table, 1, chances)
+        return np.append(means, np.cov(table, aweights=chances, bias=True))
+
+
+def _linear_term(numbers: Tensor, slopes: Tensor, amounts: int) -> Tensor:
+    """Zero, with a gradient of ``slopes``, as (..., number), in all but the first ``amounts`` numbers.
+
+    Those are whole molecules, which have no derivative: the gradient in them is NaN.
+    """
+    moved = numbers - numbers.detach()
+    return (slopes * moved[..., amounts:]).sum(-1) + (moved[..., :amounts] ** 2).sum(-1).sqrt()
 
 
 class Marginal(Count):
@@ -96,8 +174,8 @@ class Marginal(Count):
         self._tabulate()
         self._reach(np.flatnonzero(self.chances.sum(-1) == 0))
 
-    def _joint(self, case: int, solution: master.Equilibrium, width: int) -> np.ndarray:
-        """The chance of each count together with the earlier amounts, for a case's rows."""
+    def _chances(self, case: int, solution: master.Equilibrium, width: int) -> np.ndarray:
+        """The chance of each count given the earlier amounts, as (row of the case, count)."""
         amounts, wanted = (
             solution.amounts(),
             self.rows[self.case_of == case, len(self.problem.names) :],
@@ -114,13 +192,14 @@ class Marginal(Count):
         table = np.zeros((len(wanted) + 1, width))
         columns = np.broadcast_to(amounts[self.name], count).astype(int)
         np.add.at(table, (row_of[group[len(wanted) :]], columns), solution.probabilities.clip(0))
-        return table[:-1]
+        totals = table[:-1].sum(-1, keepdims=True)
+        return table[:-1] / np.where(totals > 0, totals, 1)
 
     def _tabulate(self) -> None:
         width = 1 + int(max(np.max(each.amounts()[self.name]) for each in self.solutions))
         self.chances = np.zeros((len(self.rows), width))
         for case, solution in enumerate(self.solutions):
-            self.chances[self.case_of == case] = _shares(self._joint(case, solution, width))
+            self.chances[self.case_of == case] = self._chances(case, solution, width)
         with np.errstate(divide="ignore"):
             self.logs = np.log(self.chances)
         # Where the earlier amounts are impossible their weight is zero, and any count will do.
@@ -166,37 +245,22 @@ class Marginal(Count):
         logs = tensor(self._look_up(self.logs, rows, counts, -np.inf))
         if not self.numbers.requires_grad:
             return logs
-        moved = self.numbers - self.numbers.detach()
-        for column in range(self.size, len(self.problem.names)):
-            slopes = self._look_up(self._slopes(column), rows, counts, 0)
-            logs = logs + tensor(slopes) * moved[..., column]
-        # Whole totals have no derivative. This term is zero, and its gradient NaN.
-        return logs + (moved[..., : self.size] ** 2).sum(-1).sqrt()
+        slopes = self._slopes()[rows, np.where(np.isfinite(plain(logs)), counts, 0).astype(int)]
+        return logs + _linear_term(self.numbers, tensor(slopes), self.size)
 
-    def _slopes(self, column: int) -> np.ndarray:
-        """The derivative of ``logs`` by one number of the cases."""
-        slopes = np.zeros(self.logs.shape)
-        for case, solution in enumerate(self.solutions):
-            numbers, sides = np.array(self.cases[case]), []
-            step = STEP * (abs(numbers[column]) or STEP)
-            ends = numbers[column] + step, numbers[column] - step * (numbers[column] != 0)
-            for end in ends:
-                numbers[column] = end
-                moved = solution.under([self.problem.setting(tuple(numbers))])
-                sides.append(_shares(self._joint(case, moved, slopes.shape[1])))
-            slopes[self.case_of == case] = (sides[0] - sides[1]) / (ends[0] - ends[1])
-        return slopes / np.where(self.chances > 0, self.chances, np.inf)
+    def _slopes(self) -> np.ndarray:
+        """The derivatives of ``logs`` by the numbers that the block reads, as (row, count, number)."""
+        slopes = np.zeros((*self.logs.shape, len(self.problem.names) - self.size))
+        for at, (case, solution) in enumerate(zip(self.cases, self.solutions, strict=True)):
+            chances = functools.partial(self._chances, at, width=slopes.shape[1])
+            slopes[self.case_of == at] = self.problem.derivatives(case, solution, chances)
+        return slopes / np.where(self.chances > 0, self.chances, np.inf)[..., None]
 
     def abduct(
         self, value: Tensor, prior: Tensor, random: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
         self.log_prob(value)  # makes the table reach that far
         return super().abduct(value, prior, random)
-
-
-def _shares(table: np.ndarray) -> np.ndarray:
-    totals = table.sum(-1, keepdims=True)
-    return table / np.where(totals > 0, totals, 1)
 
 
 def _unique_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,12 +11,13 @@ from torch import Tensor
 
 from ..equations import Equations
 from ..errors import SymscmError, unknown_name
-from ..interventions import Actions, Do, Reservoir, resolve, solve_targets, value_of, with_value
+from ..interventions import Actions, Do, Reservoir, solve_targets, value_of, with_value
 from ..setting import Setting
 from ..whole_molecules import in_counts
 from .assignments import tensor
 from .edits import Edits, check_propensities
 from .first_order import FirstOrder
+from .last_event import final_equations, final_setting
 from .parameters import ParameterMap
 from .solver import Solver, read_by
 from .totals import dependents
@@ -66,9 +67,14 @@ class Mechanisms:
         self.block_of = {name: b for b in blocks for name in (*b.species, *b.auxiliary)}
 
     @functools.cached_property
-    def equations(self) -> Equations:
-        """The network, with the numbers that were edited in either file."""
+    def network(self) -> Equations:
+        """That of gillespie.py, with the numbers that were edited in pyro_model.py."""
         return self.edits.with_edited_defaults(self.names)
+
+    @functools.cached_property
+    def equations(self) -> Equations:
+        """The network from its last event on, which is what the mechanisms describe."""
+        return final_equations(self.network)
 
     @functools.cached_property
     def drawn(self) -> dict[Block, list[str]]:
@@ -105,13 +111,13 @@ class Mechanisms:
 
     def under(self, do: Do | None, method: str, per_cell: bool = False) -> "Intervened":
         """With ``per_cell``, a vector in ``do`` has one value for each cell."""
-        actions = solve_targets(self.equations, do)
+        actions = solve_targets(self.network, do)
         for name, action in actions.items():
             value = value_of(action)
             if value.ndim if isinstance(value, Tensor) else np.ndim(value):
                 values = tensor(value).reshape(-1, 1) if per_cell else tensor(value)
                 actions[name] = with_value(action, values)
-        return self.in_setting(resolve(self.equations, actions), actions, method)
+        return self.in_setting(final_setting(self.network, actions), actions, method)
 
     def in_setting(self, setting: Setting, actions: Actions, method: str) -> "Intervened":
         """The same, where ``actions`` have been resolved into ``setting``."""
@@ -130,7 +136,7 @@ class Mechanisms:
         edited = self.edits.mechanisms()
         own = set(edited) - {self.names.attributes.get(name) for name in actions}
         p = self.names.parameters(setting.values, own)
-        return Intervened(self, actions, setting, p, method == "quantile", edited)
+        return Intervened(self, actions, setting, p, method, edited)
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +146,7 @@ class Intervened:
     Attributes:
         setting: Its values are tensors.
         p: The same values, as pyro_model.py takes them.
-        counts: Whether each distribution is kept (the quantile method), or its mean and variance.
+        method: "quantile" keeps each distribution, and "gaussian" its mean and variance.
         edited: The names of what the user has changed in pyro_model.py.
     """
 
@@ -148,8 +154,12 @@ class Intervened:
     actions: Actions
     setting: Setting
     p: Any
-    counts: bool
+    method: str
     edited: Sequence[str]
+
+    @property
+    def counts(self) -> bool:
+        return self.method == "quantile"
 
     @property
     def equations(self) -> Equations:

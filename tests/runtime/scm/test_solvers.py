@@ -89,3 +89,50 @@ def test_where_nothing_fires_a_pool_stays_as_it_started(model):
     scm = scm_of(model("A => B; u*A; B => A; u*B; X => ; u*X; A = 7; B = 3; X = 4; u = 1"))
     cells = scm.sample(3, {"u": torch.tensor([0.0, 0.0, 1.0])}, "quantile", seed=0)
     assert cells["B"][:2].tolist() == [3, 3] and cells["X"].tolist() == [4, 4, 0]
+
+
+def test_the_gaussian_method_has_the_exact_moments_behind_a_threshold(model):
+    network = model(
+        "=> X; k; X => ; X; => Y; piecewise(10, X > 6, 0); Y => ; Y; X = 0; Y = 0; k = 5"
+    )
+    rate = torch.tensor(5.0, dtype=torch.float64, requires_grad=True)
+    mean = scm_of(network).means({"k": rate})["Y"]
+    mean.backward()
+    assert mean.item() == pytest.approx(10 * stats.poisson.sf(6, 5), rel=1e-4)
+    assert rate.grad.item() == pytest.approx(10 * stats.poisson.pmf(6, 5), rel=1e-3)
+
+
+def test_a_hold_that_cuts_a_joint_block_apart_restores_its_exact_laws():
+    cells = scm_of(symscm.load("mapk_double")).sample(8000, {"K2pp": 5}, "quantile", seed=0)
+    assert_follows(cells["Kpp"], stats.binom(100, 0.15**2 / (1 + 0.15 + 0.15**2)))
+
+
+def test_continuous_variables_have_no_noise_and_pass_gradients_on(model):
+    scm = scm_of(
+        model("u' = a - 0.5*u; w' = -2*u - w; => X; -w; X => ; 4*X; u = 0; w = 0; X = 0; a = 30")
+    )
+    cells = scm.sample(4000, method="quantile", seed=0)
+    assert (cells["u"].numpy(), cells["w"].numpy()) == (pytest.approx(60), pytest.approx(-120))
+    assert_follows(cells["X"], stats.poisson(30))
+    assert scm.means({"u": 10})["X"].item() == pytest.approx(5)
+
+    def mean(supply):
+        sites = pyro.poutine.trace(scm.pyro_model.generative_model)
+        return sites.get_trace(scm.pyro_model.Parameters(a=supply)).nodes["X"]["fn"].mean
+
+    supply = torch.tensor(30.0, requires_grad=True)
+    mean(supply).backward()
+    assert supply.grad.item() == pytest.approx(1)
+
+
+def test_the_scm_of_a_network_with_events_is_that_after_the_last_one(model):
+    text = """=> X; k; X => ; X*X/(X + 1e-9); => Y; 7*(time > 2); Y => ; Y; X = 0; Y = 0; k = 1
+    dose = 12; at (time > 5): k = dose"""
+    scm = scm_of(model(text))
+    assert_follows(scm.sample(4000, {"dose": 4}, "quantile", seed=0)["X"], stats.poisson(4))
+    assert scm.means({"dose": 4})["X"].item() == pytest.approx(4)
+    with pyro.plate("cells", 4000):
+        cells = scm.pyro_model.generative_model()
+    assert_follows(cells["X"], stats.poisson(12))
+    assert_follows(cells["Y"], stats.poisson(7))
+    assert not hasattr(scm.pyro_model.DEFAULTS, "dose")
