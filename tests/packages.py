@@ -9,15 +9,27 @@ import sys
 import tempfile
 from pathlib import Path
 
+import sympy
+
 import symscm
 
 _FOLDER = tempfile.TemporaryDirectory(prefix="symscm-packages-")
 
 
+def network_named(example):
+    """A bundled network, or "double": one protein with two sites of phosphorylation."""
+    if example != "double":
+        return symscm.load(example)
+    plain, once, twice, add, remove = sympy.symbols("K Kp Kpp add remove")
+    steps = [(plain, once, add), (once, twice, add), (twice, once, remove), (once, plain, remove)]
+    reactions = [symscm.Reaction(old, new, rate * old) for old, new, rate in steps]
+    return symscm.Network("double", reactions, {plain: 300, once: 0, twice: 0}, {add: 1, remove: 2})
+
+
 @functools.cache
 def generated(example):
-    """The package of a bundled network, which tests must not change."""
-    return symscm.generate(symscm.load(example), _FOLDER.name)
+    """The package of a bundled network or of "double", which tests must not change."""
+    return symscm.generate(network_named(example), _FOLDER.name)
 
 
 @functools.cache

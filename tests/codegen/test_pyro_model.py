@@ -38,7 +38,7 @@ def test_copied_alone_it_draws_the_papers_model():
     assert_follows(cells["K2"], stats.binom(100, 2.5 / 4.5))
 
 
-@pytest.mark.parametrize("name", ["mapk", "mapk_double", "telegraph"])
+@pytest.mark.parametrize("name", ["mapk", "double", "telegraph"])
 def test_closed_forms_import_nothing_of_their_package(name):
     text = (generated(name) / "pyro_model.py").read_text("utf-8")
     assert "from ." not in text and "import symscm" not in text
@@ -111,7 +111,7 @@ def test_nuts_finds_a_rate_in_single_precision():
     [
         ("mapk", pyro.do, "E1", "E1.* not drawn"),
         ("mapk", pyro.condition, "K_off", "K_off.* not drawn"),
-        ("mapk_double", pyro.do, "K2pp", "drawn jointly"),
+        ("double", pyro.do, "Kp", "drawn jointly"),
         ("telegraph", pyro.do, "G", "drawn jointly"),
     ],
 )

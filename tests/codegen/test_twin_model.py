@@ -10,7 +10,7 @@ import symscm
 from symscm.queries.scoring import coverage
 from symscm.queries.worlds import world_of
 from symscm.runtime.numerics.coupled_noise import CoupledNoise
-from tests.packages import alone, generated, import_file
+from tests.packages import alone, generated, import_file, network_named
 
 
 @pytest.fixture(autouse=True)
@@ -42,12 +42,13 @@ def gaussian_of(module, do):
         ("mapk", {"K3": 25.0}),
         ("igf", {"v_act_Ras_SOS": 0.01 / 6}),
         ("mapk_double", {"v_inh_K2": 1.0}),
+        ("double", {"remove": 1.0}),
         ("feedback", {"B": 20.0}),
     ],
 )
 def test_it_equals_the_numerical_core(name, do):
     names, mean, covariance = gaussian_of(import_file(generated(name) / "pyro_model.py"), do)
-    worlds = [world_of(symscm.load(name), actions) for actions in ({}, do)]
+    worlds = [world_of(network_named(name), actions) for actions in ({}, do)]
     core = CoupledNoise([world.linear for world in worlds])
     species = worlds[0].kinetics.species
     world = np.array([site.endswith("_cf") for site in names], dtype=int)
@@ -110,10 +111,10 @@ def test_a_handler_that_would_give_another_distribution_is_refused(handler, site
         handler(alone("mapk").twin_model, {site: torch.tensor(30.0)})({"v_inh_K2": 3.0})
 
 
-@pytest.mark.parametrize("do", [{"K2pp": 30}, {"v_inh_K2": symscm.Scale(2)}, {"K9": 1}])
+@pytest.mark.parametrize("do", [{"Kpp": 30}, {"add": symscm.Scale(2)}, {"K9": 1}])
 def test_what_it_cannot_set_is_refused(do):
     with pytest.raises(ValueError, match="twin_model cannot set"):
-        alone("mapk_double").twin_model(do)
+        alone("double").twin_model(do)
 
 
 def test_a_network_of_few_molecules_is_refused_unless_the_approximation_is_asked_for():
