@@ -39,6 +39,8 @@ FINEST_PART = 2.0**-80  # of a step; it ends the search near time 0, where float
 # search coarser, so that after 160 of them it compares no more than the ends of the step.
 FIRST_RESOLUTION, COARSENING = 2.0**-40, 2.0**0.25
 
+# The columns of the table of switches: whether the modes are -1, 0 and 1, and a trigger reads them.
+IS_SIGN, TRIGGERS = range(2)
 # The columns of the table of events.
 PERSISTENT, VALUES_FROM_TRIGGER, HAS_PRIORITY, FIRST_ASSIGNMENT, ASSIGNMENTS = range(5)
 # The columns of a line in the queue. The values that were saved at the trigger come last.
@@ -53,7 +55,7 @@ inside_driver = numba.njit(
 class Rules(NamedTuple):
     """What the driver knows of a network's switches and events."""
 
-    equalities: np.ndarray  # for each switch, 1 if its modes are -1, 0 and 1
+    switches: np.ndarray  # (switch, column)
     events: np.ndarray  # (event, column)
     targets: np.ndarray  # the value that each assignment sets
 
@@ -78,7 +80,6 @@ def first_interruption(cell: np.ndarray, queue: np.ndarray, probe: int) -> tuple
     while queue[line, EVENT] != NO_EVENT:
         if queue[line, DUE] <= end:
             end, interrupted = queue[line, DUE], True
-            cell[TIME_TANGENT] = queue[line, DUE_TANGENT]
         line += 1
     root = _first_switch(cell, probe, cell[TIME], end) if cell[MAY_SWITCH] else math.inf
     return (root, True, True) if root <= end else (end, interrupted, False)
@@ -111,55 +112,15 @@ def _first_switch(cell: np.ndarray, probe: int, start: float, end: float) -> flo
 @inside_driver
 def pass_instant(
     cell: np.ndarray,
-    starting: bool,
     switched: bool,
     queue: np.ndarray,
     layout: Layout,
     routines: Routines,
     rules: Rules,
 ) -> int:
-    """Pass a switch or an event. Tangents follow the instant itself, whose time has a tangent too."""
-    switch = _cross_switches(cell, layout, routines, rules) if switched else -1
-    shifting = layout.variables > layout.primal_variables and not starting
-    if shifting:
-        run(routines.timing, cell)
-        if switched:
-            cell[TIME_TANGENT] = cell[layout.switch_tangent + switch]
-        _shift_tangents(cell, layout, cell[TIME_TANGENT])
-    status = _run_events(cell, queue, layout, routines, rules)
-    if shifting:
-        run(routines.timing, cell)
-        _shift_tangents(cell, layout, -cell[TIME_TANGENT])
-    return status
-
-
-@inside_driver
-def _cross_switches(cell: np.ndarray, layout: Layout, routines: Routines, rules: Rules) -> int:
-    """Give an equality whose sides have just crossed its instant. Returns the first that switched."""
-    run(routines.new_modes, cell)
-    first = 0
-    for switch in range(layout.switches - 1, -1, -1):
-        old, new = cell[layout.mode + switch], cell[layout.new_mode + switch]
-        if old != new:
-            first = switch
-        if rules.equalities[switch] and old * new < 0:
-            cell[layout.at_zero + switch] = 1
-    return first
-
-
-@inside_driver
-def _shift_tangents(cell: np.ndarray, layout: Layout, shift: float) -> None:
-    """Add the change that comes of reading each variable ``shift`` later."""
-    primal = layout.primal_variables
-    for at in range(primal):
-        cell[VALUES + primal + at] += cell[layout.velocity + at] * shift
-
-
-@inside_driver
-def _run_events(
-    cell: np.ndarray, queue: np.ndarray, layout: Layout, routines: Routines, rules: Rules
-) -> int:
     """Update the modes and execute every event that is due now, with all that they trigger."""
+    if switched:
+        _cross_switches(cell, layout, routines, rules)
     for _ in range(LONGEST_CASCADE):
         _update_modes(cell, layout, routines)
         run(routines.events, cell)
@@ -168,16 +129,53 @@ def _run_events(
             return status
         released = False
         for switch in range(layout.switches):
-            released |= cell[layout.at_zero + switch] != 0
-            cell[layout.at_zero + switch] = 0
+            released |= cell[layout.pinned + switch] != 0
+            cell[layout.pinned + switch] = 0
         line = _choose(cell, queue, layout, rules)
         if line >= 0:
+            if _shift_tangents(cell, layout, routines, queue[line, DUE_TANGENT]):
+                run(routines.events, cell)
             status = _execute(cell, queue, line, layout, rules)
             if status != OK:
                 return status
         elif not released:
+            _shift_tangents(cell, layout, routines, 0.0)
             return OK
     return ENDLESS_EVENTS
+
+
+@inside_driver
+def _cross_switches(cell: np.ndarray, layout: Layout, routines: Routines, rules: Rules) -> None:
+    """Change the modes of the switches that the path has reached, one by one, and triggers last."""
+    run(routines.new_modes, cell)
+    run(routines.velocity, cell)
+    run(routines.timing, cell)
+    for switch in range(layout.switches):
+        cell[layout.crossed_mode + switch] = cell[layout.new_mode + switch]
+        cell[layout.pinned + switch] = cell[layout.mode + switch] != cell[layout.new_mode + switch]
+    for triggers in range(2):
+        for switch in range(layout.switches):
+            if cell[layout.pinned + switch] and rules.switches[switch, TRIGGERS] == triggers:
+                _shift_tangents(cell, layout, routines, cell[layout.switch_tangent + switch])
+                old, new = cell[layout.mode + switch], cell[layout.crossed_mode + switch]
+                # An equality whose sides have crossed between two floats still gets its instant.
+                through_zero = rules.switches[switch, IS_SIGN] != 0 and old * new < 0
+                cell[layout.mode + switch] = 0.0 if through_zero else new
+                cell[layout.pinned + switch] = through_zero
+                _update_modes(cell, layout, routines)
+
+
+@inside_driver
+def _shift_tangents(cell: np.ndarray, layout: Layout, routines: Routines, shift: float) -> bool:
+    """Let the tangents follow an instant whose own time has this tangent. Says if they changed."""
+    primal, change = layout.primal_variables, shift - cell[TIME_TANGENT]
+    if change == 0:
+        return False
+    run(routines.velocity, cell)
+    for at in range(primal):
+        cell[VALUES + primal + at] += cell[layout.velocity + at] * change
+    cell[TIME_TANGENT] = shift
+    return True
 
 
 @inside_driver
@@ -189,9 +187,9 @@ def _update_modes(cell: np.ndarray, layout: Layout, routines: Routines) -> None:
         run(routines.new_modes, cell)
         changed = False
         for switch in range(layout.switches):
-            mode = 0.0 if cell[layout.at_zero + switch] else cell[layout.new_mode + switch]
-            changed |= mode != cell[layout.mode + switch]
-            cell[layout.mode + switch] = mode
+            mode = cell[layout.new_mode + switch]
+            if mode != cell[layout.mode + switch] and not cell[layout.pinned + switch]:
+                cell[layout.mode + switch], changed = mode, True
 
 
 @inside_driver

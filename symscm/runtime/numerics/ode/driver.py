@@ -130,7 +130,7 @@ def _follow(
         cell[TIME] = end
     if interrupted:
         if rules is not None:
-            status = pass_instant(cell, starting, switched, queue, layout, routines, rules)
+            status = pass_instant(cell, switched, queue, layout, routines, rules)
             if status != OK:
                 return status
         if _record(cell, layout, times, recorded, path, end, interrupted):

@@ -53,6 +53,7 @@ class Layout(NamedTuple):
     point: int  # at which the drift is evaluated
     solution: int  # the right side of the linear system, and then its solution
     time_derivative: int  # of the drift, at a fixed state
+    noise: int  # the size of what is rounded in the drift, where it reads time
     peak: int  # the largest magnitude so far
     source: int  # 1 for what had a value or a drift of its own when it first mattered
     unsigned: int  # 1 for an amount, and 0 for a continuous variable or a tangent
@@ -63,7 +64,8 @@ class Layout(NamedTuple):
     # One row for each switch.
     mode: int
     new_mode: int
-    at_zero: int  # 1 while an equality holds for the one instant in which its sides cross
+    crossed_mode: int  # what the mode becomes, of a switch that the path has just reached
+    pinned: int  # 1 while the mode is not to follow its argument
     switch_tangent: int
     # One row for each event.
     trigger: int
@@ -90,11 +92,11 @@ def layout_for(
 ) -> Layout:
     sizes = {
         "free": values,
-        **dict.fromkeys(("point", "solution", "time_derivative", "peak", "source"), variables),
-        **dict.fromkeys(("unsigned", "resolution", "velocity"), variables),
+        **dict.fromkeys(("point", "solution", "time_derivative", "noise"), variables),
+        **dict.fromkeys(("peak", "source", "unsigned", "resolution", "velocity"), variables),
         "stages": STAGES * variables,
         "dense": DENSE_TERMS * variables,
-        **dict.fromkeys(("mode", "new_mode", "at_zero", "switch_tangent"), switches),
+        **dict.fromkeys(("mode", "new_mode", "crossed_mode", "pinned", "switch_tangent"), switches),
         **dict.fromkeys(("trigger", "was_true", "delay", "delay_tangent", "priority"), events),
         "assigned": assignments,
         "matrix": entries,
@@ -115,4 +117,5 @@ class Routines(NamedTuple):
     probe: int  # looks for switches between FROM and TO
     new_modes: int
     events: int  # every trigger, delay, priority and assigned value
-    timing: int  # the velocity, and the tangent of the time of each switch
+    velocity: int
+    timing: int  # the tangent of the time of each switch, from the velocity

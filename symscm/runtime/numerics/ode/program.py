@@ -25,8 +25,9 @@ from .layout import (
 )
 from .machine_code import Routine, read, write_entry
 from .probe import probe_results
-from .rewriting import finite_or_zero, inputs, partial, substituted
+from .rewriting import finite_or_zero, inputs, magnitude, partial, substituted
 from .rodas import GAMMA, StepParts, write_step
+from .switches import modes_in
 from .system import Flux, Structure, System, plus, sums, tangent_of
 
 
@@ -54,7 +55,7 @@ class Program:
         )
         self.rows = self.layout.constants + len(system.constants)
         rules = discontinuities.Rules(
-            np.array([switch.function == "sign" for switch in system.switches], np.int64),
+            self._switch_table(),
             self._event_table(),
             np.array(targets, np.int64),
         )
@@ -64,8 +65,8 @@ class Program:
         ctypes.CFUNCTYPE(None, ctypes.c_void_p)(entry)(addresses.ctypes.data)
         self.routines = Routines(*addresses.tolist())
 
-    def _species_read(self, flux: Flux) -> list[Hashable]:
-        return [name for name in inputs(flux.rate) if name in self.system.moving and name != CLOCK]
+    def _species_read(self, value: Any) -> list[Hashable]:
+        return [name for name in inputs(value) if name in self.system.moving and name != CLOCK]
 
     def _entries(self, fluxes: Sequence[Flux]) -> list[tuple[int, int]]:
         """Where the Jacobian of some fluxes by the changing species may not be zero."""
@@ -73,10 +74,19 @@ class Program:
             {
                 (self.position[name], self.position[by])
                 for flux in fluxes
-                for by in self._species_read(flux)
+                for by in self._species_read(flux.rate)
                 for name in flux.change
             }
         )
+
+    def _switch_table(self) -> np.ndarray:
+        switches = self.system.switches
+        triggering = {number for event in self.system.events for number in modes_in(event.trigger)}
+        for number in reversed(range(len(switches))):  # an argument reads only earlier modes
+            if number in triggering:
+                triggering.update(modes_in(switches[number].argument))
+        lines = [(x.function == "sign", number in triggering) for number, x in enumerate(switches)]
+        return np.array(lines, np.int64).reshape(-1, 2)
 
     def _event_table(self) -> np.ndarray:
         lines, first = [], 0
@@ -113,6 +123,7 @@ class Program:
             routine("probe", iter(probe)) if lanes > 1 else parts.probe,
             routine("new_modes", self._rows_from(layout.new_mode, modes)),
             routine("events", self._events()),
+            routine("velocity", self._velocity()),
             routine("timing", self._timing()),
         ]
         write_entry(module, routines)
@@ -159,7 +170,7 @@ class Program:
         jacobian = sums(
             Flux(partial(flux.rate, by), {(name, by): -step for name, step in flux.change.items()})
             for flux in fluxes
-            for by in self._species_read(flux)
+            for by in self._species_read(flux.rate)
         )
         rows, columns = (
             np.array([[*map(self.position.get, x)] for x in jacobian], int).reshape(-1, 2).T
@@ -171,9 +182,20 @@ class Program:
         diagonal = variable(("row", INVERSE_STEP)) * (1 / GAMMA)
         for place in range(layout.matrix, layout.matrix + layout.primal_variables):
             results[place] = plus(results[place], diagonal)
-        timed = (flux for flux in fluxes if CLOCK in inputs(flux.rate))
-        for name, total in sums(Flux(partial(x.rate, CLOCK), x.change) for x in timed).items():
+        timed = [flux for flux in fluxes if CLOCK in inputs(flux.rate)]
+        slopes = [Flux(partial(flux.rate, CLOCK), flux.change) for flux in timed]
+        for name, total in sums(slopes).items():
             results[layout.time_derivative + self.position[name]] = self._unless_held(name, total)
+        # The terms of a rate are rounded, and so is time itself.
+        noises = (
+            Flux(
+                magnitude(rate) + abs(slope.rate * variable(CLOCK)),
+                {name: abs(step) for name, step in change.items()},
+            )
+            for (rate, change), slope in zip(timed, slopes, strict=True)
+        )
+        for name, total in sums(noises).items():
+            results[layout.noise + self.position[name]] = finite_or_zero(total)
         return zip(results, self._bound(list(results.values())), strict=True)
 
     def _probe(self) -> list[tuple[int, Any]]:
@@ -191,23 +213,23 @@ class Program:
         assigned = [value for event in events for value in event.assignments.values()]
         yield from self._rows_from(layout.assigned, assigned)
 
+    def _velocity(self) -> Iterator[tuple[int, Any]]:
+        if self.structure.sensitivities and self.rules:
+            totals = sums(self.system.fluxes)
+            drifts = [self._unless_held(x, totals.get(x, 0.0)) for x in self.system.primal]
+            yield from self._rows_from(self.layout.velocity, drifts)
+
     def _timing(self) -> Iterator[tuple[int, Any]]:
         """A switch comes earlier by its argument's tangent over its argument's speed."""
-        if not self.structure.sensitivities or not (self.system.switches or self.system.events):
-            return
-        system = self.system
-        velocities = {name: self._unless_held(name, x) for name, x in sums(system.fluxes).items()}
         tangents = []
-        for _, argument in system.switches:
+        for _, argument in self.system.switches if self.structure.sensitivities else ():
             speed = partial(argument, CLOCK)
-            for name in filter(velocities.__contains__, inputs(argument)):
-                speed = plus(speed, partial(argument, name) * velocities[name])
-            lead = system.tangent(argument, at_a_fixed_time=True)
+            for name in self._species_read(argument):
+                velocity = variable(("row", self.layout.velocity + self.position[name]))
+                speed = plus(speed, partial(argument, name) * velocity)
+            lead = self.system.tangent(argument, at_a_fixed_time=True)
             tangents.append(finite_or_zero(-lead / as_expression(speed)))
-        yield from self._rows_from(self.layout.switch_tangent, tangents)
-        yield from self._rows_from(
-            self.layout.velocity, [velocities.get(name, 0.0) for name in system.primal]
-        )
+        return self._rows_from(self.layout.switch_tangent, tangents)
 
 
 program_for = functools.lru_cache(maxsize=256)(Program)

@@ -37,6 +37,24 @@ def substituted(values: Sequence[Any], look_up: Callable[[Any], Any]) -> list[An
     return transform(values, rule)
 
 
+def magnitude(value: Any) -> Any:
+    """What the value would be if none of its terms cancelled. Its rounding error goes with that."""
+
+    def rule(node: Expression, made: list[Any]) -> Any:
+        if node.operation not in ("+", "-", "*", "/", "where", "negative"):
+            return absolute(node)
+        sizes = [x if isinstance(x, Expression) else abs(x) for x in made]
+        if node.operation in ("+", "-"):
+            return sizes[0] + sizes[1]
+        if node.operation == "*":
+            return sizes[0] * sizes[1]
+        if node.operation == "/":
+            return sizes[0] / absolute(node.arguments[1])
+        return where(node.arguments[0], *sizes[1:]) if node.operation == "where" else sizes[0]
+
+    return transform([value], rule)[0] if isinstance(value, Expression) else abs(value)
+
+
 def finite_or_zero(value: Any) -> Any:
     return where(absolute(value) < math.inf, value, 0.0)
 

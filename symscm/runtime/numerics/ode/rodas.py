@@ -83,6 +83,7 @@ DENSE = (
 # What has never been large is measured against the smallest source instead, so units do not matter.
 NEGLIGIBLE = 1e-6
 RESOLVED = 100.0  # an amount is told from zero if it is so many times the error allowed there
+ROUNDING = 1e-13  # relative error of a rate, as the stages magnify it
 UNDERFLOW = 1e-250  # less than this is zero; arithmetic on subnormal numbers is slow
 BAD_PIVOT = 1e-6  # of 1/(GAMMA h): a smaller one has lost that many digits to cancellation
 SAFETY, LEAST_FACTOR, MOST_FACTOR = 0.9, 0.2, 6.0  # of the step size controller, as in RODAS
@@ -136,7 +137,7 @@ def write_step(routine: Routine, layout: Layout, parts: StepParts) -> None:
     solve_at(0.5)
     routine.assign({FROM: read(TIME), TO: read(TIME) + read(STEP)})
     routine.call(parts.probe)
-    _write_error(routine, layout)
+    _write_error(routine, layout, parts.follows_time)
 
 
 def _combination(weights: Sequence[float], terms: Sequence[Any], total: Any = None) -> Any:
@@ -205,7 +206,7 @@ def _begin_residual(layout: Layout, at: Any) -> Statements:
     }
 
 
-def _write_error(routine: Routine, layout: Layout) -> None:
+def _write_error(routine: Routine, layout: Layout, follows_time: bool) -> None:
     primal = layout.primal_variables
 
     def magnitudes(at: Any) -> tuple[Any, Any]:
@@ -228,6 +229,9 @@ def _write_error(routine: Routine, layout: Layout) -> None:
         if offset:  # a tangent needs no more digits than its variable has
             now, peak = map(maximum, (now, peak), magnitudes(offset + at))
         scale = fma(NEGLIGIBLE, maximum(peak, read(SMALLEST_SOURCE)), now) + UNDERFLOW
+        if follows_time:  # 1 + tanh(time - 50) rises from 0 in jumps of one bit
+            noise = read(layout.noise + offset + at) * absolute(read(layout.matrix + at))
+            scale = fma(noise, ROUNDING / read(TOLERANCE), scale)
         at_end = read(layout.stages + (STAGES - 1) * layout.variables + offset + at)
         error = maximum(absolute(at_end), absolute(read(layout.solution + offset + at))) / scale
         return {ERROR: fma(error, error, read(ERROR))}

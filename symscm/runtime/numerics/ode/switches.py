@@ -1,7 +1,8 @@
 """Takes the discontinuities out of laws, so that the solver only ever steps over smooth functions.
 
-Each comparison, floor, ceil and sign whose argument moves becomes a *mode*: a number that stays as
-it is during a step. The driver finds the instant at which a mode no longer fits its argument.
+Each comparison, floor, ceil, sign, minimum, maximum and absolute value whose argument moves gets a
+*mode*: a number that stays as it is during a step. The driver finds the instant at which a mode no
+longer fits its argument.
 """
 
 from collections.abc import Container, Hashable, Sequence
@@ -18,7 +19,10 @@ from ...expressions import (
     transform,
     variable,
 )
+from .rewriting import inputs, magnitude
 
+ROUNDING = 2e-15  # relative: time % 0.7 comes only so close to 0
+KINK_BAND = 1e-12  # relative: sides that differ by rounding alone must not take turns
 _KINKS = ("absolute", "minimum", "maximum")
 _PARTIAL_FUNCTIONS = ("**", "sqrt", "log", "asin", "acos", "acosh", "atanh")
 
@@ -63,18 +67,40 @@ class Switches:
         if operation in STEP_FUNCTIONS:
             return self._mode(operation, arguments[0]), False
         if operation in ("==", "!="):
-            return operate(operation, self._mode("sign", arguments[0] - arguments[1]), 0.0), False
+            equal = self._is_zero(arguments[0] - arguments[1])
+            return equal if operation == "==" else ~equal, False
         if operation in COMPARISONS:
             return self._mode(operation, arguments[0] - arguments[1]) != 0, False
         if operation in _KINKS:
-            # A kink stays in the law, and cannot chatter. Its switch only ends the step there.
-            self._mode(">", arguments[0] - (0.0 if operation == "absolute" else arguments[1]))
+            return self._kink(operation, *arguments), True
         value = operate(operation, *arguments)
+        # Past a switch, where a trial step still follows the old branch, that may have no value.
         if operation == "where" and _may_be_undefined(arguments[1:]):
-            # Past its switch, where a trial step still follows it, a branch may have no value.
             condition = where(value == value, arguments[0], node.arguments[0])
             value = where(condition, *arguments[1:])
+        elif operation in _PARTIAL_FUNCTIONS and modes_in(arguments[0]):
+            value = where(value == value, value, node)
         return value, True
+
+    def _is_zero(self, gap: Expression) -> Expression:
+        exactly = self._mode("sign", gap) == 0
+        if not modes_in(gap):
+            return exactly
+        # A remainder jumps to zero, where it may just miss it.
+        slack = ROUNDING * magnitude(gap)
+        return exactly | (self._mode(">=", gap + slack) != 0) & (self._mode("<=", gap - slack) != 0)
+
+    def _kink(self, operation: str, first: Any, second: Any = None) -> Expression:
+        """The law is continuous there, so a mode may outstay its side a little."""
+        gap, second = (first, -first) if second is None else (first - second, second)
+        identity = "kink", Formula.of(gap)
+        if identity not in self._modes:
+            mode = self._modes[identity] = variable(("mode", len(self.found)))
+            self.found.append(Switch(">", gap + (2 * mode - 1) * KINK_BAND * magnitude(gap)))
+        larger = self._modes[identity]
+        return (
+            where(larger, second, first) if operation == "minimum" else where(larger, first, second)
+        )
 
     def _mode(self, function: str, argument: Expression) -> Expression:
         identity = function, Formula.of(argument)
@@ -82,6 +108,11 @@ class Switches:
             self._modes[identity] = variable(("mode", len(self.found)))
             self.found.append(Switch(function, argument))
         return self._modes[identity]
+
+
+def modes_in(value: Any) -> list[int]:
+    """The numbers of the modes that a frozen law reads."""
+    return [name[1] for name in inputs(value) if isinstance(name, tuple)]
 
 
 def _with_movement(made: Any) -> tuple[Any, bool]:
