@@ -71,10 +71,17 @@ class FrozenMapping(Mapping[str, Any]):
         return repr(self._entries)
 
 
+def _with_floors(formula: sympy.Basic) -> sympy.Basic:
+    """Python's ``%`` in terms of floor, which every solver knows how to step over."""
+    if not formula.args or not formula.has(sympy.Mod):
+        return formula
+    return formula.replace(sympy.Mod, lambda x, period: x - period * sympy.floor(x / period))
+
+
 def as_expression(value: object, role: str) -> sympy.Expr:
     """A number or an expression as SymPy. Text is refused, because parsing it runs ``eval``."""
     if isinstance(value, sympy.Expr):
-        return value
+        return _with_floors(value)
     if not isinstance(value, numbers.Real):
         raise SymscmError(f"{role} is {value!r}. Give a number or a SymPy expression.")
     number = float(value)
@@ -235,7 +242,7 @@ class Event:
             priority = as_expression(priority, f"The priority of event {name}")
         vars(self).update(
             name=name,
-            trigger=trigger,
+            trigger=_with_floors(trigger),
             assignments=Table(assignments),
             fires_at_start=fires_at_start,
             persistent=persistent,

@@ -117,3 +117,10 @@ def test_a_network_is_immutable(mapk):
         mapk.name = "other"
     with pytest.raises(TypeError):
         mapk.parameters["v_inh_K"] = 3
+
+
+def test_a_remainder_in_python():
+    dose = Reaction(None, A, sympy.Piecewise((200, TIME % 24 < 1), (0, True)))
+    count = Event("count", TIME % 24 > 12, {B: B + 1})
+    end = symscm.simulate(Network("n", [dose], {A: 0, B: 0}, events=[count]), [70], method="ode")
+    assert [end["A"].item(), end["B"].item()] == pytest.approx([600, 3])
