@@ -1,6 +1,7 @@
 """Runs the public corpora and prints a table. A refusal counts as a miss.
 
 Each case with a time course must match it twice: as read, and after `save` and `load`.
+Times are seconds of processor time for the whole case, compiling included.
 """
 
 import argparse
@@ -40,12 +41,12 @@ def kind(row):
 
 
 def run(group, case, judge):
-    began = time.perf_counter()
+    began = time.process_time()
     try:
         outcome, detail = judge(case)
     except Exception:
         outcome, detail = "traceback", traceback.format_exc(-2)
-    seconds = time.perf_counter() - began
+    seconds = time.process_time() - began
     if outcome != corpora.MATCH or seconds > 10:
         print(f"{group}, {case}: {outcome} in {seconds:.1f} s. {detail}", flush=True)
     return {"corpus": group, "outcome": outcome, "seconds": seconds}

@@ -99,7 +99,7 @@ def _directions(change: Sequence[sympy.Expr]) -> Iterator[tuple[object, ...]]:
 
 def _fraction(step: sympy.Expr) -> object:
     """A stoichiometry as it was typed, so that 0.1 + 0.2 balances 0.3."""
-    return sympy.QQ.convert(step if step.is_Integer else sympy.Rational(f"{step:.12g}"))
+    return sympy.QQ.convert(step if step.is_Rational else sympy.Rational(f"{step:.12g}"))
 
 
 def find_pools(

@@ -127,6 +127,8 @@ def test_refusals_name_the_construct(model, text, message):
 
 def test_a_negative_start(model):
     assert model("A => B; A; A = 2; B = -1e-26").values[sympy.Symbol("B")] == 0
+    rounded = model("A => B; A; A = 2; B = f - 0.1 - 0.2; f = 0.3")
+    assert rounded.values[sympy.Symbol("B")] == 0
     voltage = "=> V; -60 - V; V = -10"
     with pytest.raises(SymscmError, match="V starts at -10.*molecules_per_unit=1"):
         model(voltage)
@@ -162,6 +164,37 @@ def test_a_factor_between_equal_units_multiplies_the_stoichiometry(model, tmp_pa
     plain = model("=> X; 1; cf = 5; X = 0")
     network = edited(plain, tmp_path, lambda doc: doc.getModel().setConversionFactor("cf"))
     assert list(network.steps[0].change.values()) == [5]
+
+
+def with_fbc(document):
+    document.enablePackage(libsbml.FbcExtension.getXmlnsL3V1V2(), "fbc", True)
+    document.setPackageRequired("fbc", False)
+    document.getModel().getPlugin("fbc").setStrict(False)
+    document.getModel().getSpecies(0).getPlugin("fbc").setCharge(2)
+
+
+def test_chemical_formulas_are_no_flux_balance(model, tmp_path):
+    assert len(edited(model("A => ; A; A = 1"), tmp_path, with_fbc).steps) == 1
+
+
+@pytest.mark.parametrize("construct", ["flux balance", "fast reaction r1"])
+def test_other_kinds_of_model_are_refused(model, tmp_path, construct):
+    def change(document):
+        if construct == "flux balance":
+            with_fbc(document)
+            document.getModel().getReaction(0).getPlugin("fbc").setUpperFluxBound("k")
+        else:
+            document.setLevelAndVersion(3, 1, False)
+            document.getModel().getReaction(0).setFast(True)
+
+    with pytest.raises(SymscmError, match=construct):
+        edited(model("A => ; k*A; A = 1; k = 1"), tmp_path, change)
+
+
+def test_a_long_sum(tmp_path):
+    parts = sympy.symbols("x:1500")
+    network = Network("n", [], dict.fromkeys(parts, 1), outputs={"total": sympy.Add(*parts)})
+    assert symscm.load(symscm.save(network, tmp_path / "sum.xml")).outputs == network.outputs
 
 
 LEVEL_2 = """<sbml xmlns="http://www.sbml.org/sbml/level2/version4" level="2" version="4"><model>

@@ -93,7 +93,15 @@ def _unsupported_packages(document: libsbml.SBMLDocument) -> Iterator[str]:
     names = [document.getPlugin(at).getPackageName() for at in range(document.getNumPlugins())]
     for name in names:
         if name == "fbc":
-            yield "flux balance (the SBML package fbc)"
+            fluxes = document.getModel().getPlugin("fbc")
+            bounded = (r.getPlugin("fbc") for r in document.getModel().getListOfReactions())
+            # Kinetic models use the package too, for the formulas and charges of their species.
+            if (
+                fluxes.getNumObjectives()
+                or fluxes.getNumFluxBounds()
+                or any(r and (r.isSetLowerFluxBound() or r.isSetUpperFluxBound()) for r in bounded)
+            ):
+                yield "flux balance (the SBML package fbc)"
         elif name.removesuffix("_L2") not in _READABLE_PACKAGES:
             yield f"the SBML package {name}"
 

@@ -20,6 +20,7 @@ _CONSTANTS = {
     libsbml.AST_CONSTANT_TRUE: sympy.true,
     libsbml.AST_CONSTANT_FALSE: sympy.false,
 }
+_ASSOCIATIVE = (libsbml.AST_PLUS, libsbml.AST_TIMES)
 # Before SBML had rateOf, tools wrote a function with no real body, and marked it with this address.
 _DERIVATIVE_MARK = "wikipedia.org/wiki/Derivative"
 _MAX_VISITS = 5 * MAX_FORMULA_SIZE  # calls may multiply and still cancel to a small formula
@@ -55,7 +56,7 @@ class MathReader:
                 return _CONSTANTS[kind]
             if node.isNumber() or kind == libsbml.AST_NAME_AVOGADRO:
                 return _number(node)
-            arguments = [convert(node.getChild(at), bound) for at in range(node.getNumChildren())]
+            arguments = [convert(operand, bound) for operand in _operands(node)]
             if kind in OPERATORS:
                 return OPERATORS[kind](*arguments)
             if kind == libsbml.AST_FUNCTION_RATE_OF or self._is_derivative(name):
@@ -95,6 +96,18 @@ class MathReader:
             raise SymscmError(f"{role} calls {name}, which is not defined. Define the function.")
         formals = map(definition.getArgument, range(definition.getNumArguments()))
         return [formal.getName() for formal in formals], definition.getBody()
+
+
+def _operands(node: libsbml.ASTNode) -> list[libsbml.ASTNode]:
+    """The arguments. libSBML nests a long sum or product pair by pair, too deeply to recurse."""
+    operands, pending = [], [node]
+    while pending:
+        part = pending.pop()
+        if part is node or part.getType() == node.getType() in _ASSOCIATIVE:
+            pending += map(part.getChild, reversed(range(part.getNumChildren())))
+        else:
+            operands.append(part)
+    return operands
 
 
 def _number(node: libsbml.ASTNode) -> sympy.Expr:

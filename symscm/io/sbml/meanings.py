@@ -83,6 +83,14 @@ class Meanings:
             for symbol in formula.free_symbols
         )
 
+    def constant_value(self, formula: sympy.Expr) -> float:
+        """The value of a formula of the parameters, at the start. NaN for any other formula."""
+        for _ in range(len(self.parameters)):  # bounded, since definitions may be circular
+            if formula.is_number or not formula.free_symbols <= self.parameters.keys():
+                break
+            formula = formula.xreplace(self.parameters)
+        return float(formula) if formula.is_number and formula.is_real else math.nan
+
     def molecules(self, species: libsbml.Species) -> sympy.Expr:
         """Molecules in one substance unit of the species."""
         molecules = self.units.molecules(species)
@@ -114,7 +122,10 @@ class Meanings:
             per_unit = self.molecules(species) * self.volume(species)
         else:
             per_unit = self.molecules(species)
-        return (self._own_start(key) * per_unit).xreplace({TIME: ZERO})
+        value = self._own_start(key)
+        if -self._residue <= self.constant_value(value) < 0:
+            value = sympy.Max(value, 0)
+        return (value * per_unit).xreplace({TIME: ZERO})
 
     def stoichiometry(self, reference: libsbml.SpeciesReference, reaction: str) -> sympy.Expr:
         role = f"The stoichiometry of {reference.getSpecies()} in reaction {reaction}"
@@ -201,7 +212,6 @@ class Meanings:
             return formula.xreplace({TIME: ZERO})
         if key in self.species:
             kind, value = "Species", _declared_start(self.species[key])
-            value = 0 if -self._residue <= value < 0 else value
         else:
             element = self.quantities[key]
             kind = "Stoichiometry" if self.is_stoichiometry(key) else type(element).__name__

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Container
 
@@ -59,11 +60,7 @@ def _firings_per_extent(meanings: Meanings, species: libsbml.Species) -> sympy.E
     substance = meanings.units.declared_molecules(species)
     if factor == ONE or extent is None or substance is None or extent == substance:
         return molecules
-    value = factor
-    for _ in range(len(meanings.parameters)):  # bounded, since definitions may be circular
-        if value.is_number:
-            break
-        value = value.xreplace(meanings.parameters)
-    if not (value.is_number and value > 0):
+    per_firing = meanings.constant_value(factor) * substance / extent
+    if not 0 < per_firing < math.inf:
         return molecules
-    return molecules * factor / max(1, round(float(value) * substance / extent))
+    return molecules * factor / max(1, round(per_firing))

@@ -87,12 +87,12 @@ def _has_value(meanings: Meanings, element: libsbml.SBase) -> bool:
 
 def _is_signed(meanings: Meanings, symbol: sympy.Symbol, start: sympy.Expr) -> bool:
     """Whether a species starts below zero, as a voltage may. Then it is no count of molecules."""
-    if symbol.name in meanings.initial or not start.could_extract_minus_sign():
+    amount = meanings.constant_value(start)
+    if not amount < 0:
         return False
     if meanings.units.chosen != 1:
-        coefficient = float(start.as_coeff_Mul()[0])
         raise SymscmError(
-            f"Species {symbol} starts at {coefficient:g}. Give it 0 or more. If it is no amount, "
+            f"Species {symbol} starts at {amount:g}. Give it 0 or more. If it is no amount, "
             "give molecules_per_unit=1, which makes it a continuous variable."
         )
     return True

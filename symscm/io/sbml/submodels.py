@@ -17,7 +17,8 @@ MAX_SUBMODELS = 1_000  # each level of nesting multiplies their number
 
 def flatten(document: libsbml.SBMLDocument, folder: Path) -> None:
     """Replace the document's model by one without submodels."""
-    if document.getPlugin("comp") is None:
+    plugin = document.getModel().getPlugin("comp")
+    if plugin is None or not plugin.getNumSubmodels():
         return
     with tempfile.TemporaryDirectory(prefix="symscm-") as scratch:
         # libSBML would look in the working folder, and read without limits. It gets checked copies.
