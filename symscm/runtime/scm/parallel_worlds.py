@@ -5,12 +5,14 @@ them. Here only the factual value is random. Its noise is recovered, however tha
 and assigned in the other worlds.
 """
 
+import importlib
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import pyro.distributions as dist
 import torch
+from pyro.poutine import runtime
 from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
@@ -21,8 +23,16 @@ from .noise import generator_for
 def world_dimensions(batch_shape: Sequence[int]) -> list[int]:
     """The dimensions of a batch along which ChiRho's worlds differ. The first world is the factual."""
     indexed = sys.modules.get("chirho.indexed.ops")  # whoever uses ChiRho has imported it
-    dimensions = [world.dim for world in indexed.get_index_plates().values()] if indexed else []
+    plates = indexed.get_index_plates() if indexed else {}
+    batches = _batch_plates() if plates else ()  # ChiRho names plates for particles and data too
+    dimensions = [plate.dim for name, plate in plates.items() if name not in batches]
     return [at for at in dimensions if -at <= len(batch_shape) and batch_shape[at] > 1]
+
+
+def _batch_plates() -> list[str]:
+    predictive = importlib.import_module("chirho.observational.handlers.predictive")
+    kinds = predictive.BatchedLatents, predictive.BatchedObservations
+    return [handler.name for handler in runtime._PYRO_STACK if isinstance(handler, kinds)]
 
 
 class SharedNoise:

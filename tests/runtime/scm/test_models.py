@@ -5,9 +5,11 @@ import pyro
 import pytest
 import torch
 from chirho.counterfactual.handlers import MultiWorldCounterfactual
+from chirho.indexed.handlers import IndexPlatesMessenger
 from chirho.indexed.ops import IndexSet, gather
 from chirho.interventional.handlers import do as chirho_do
 from chirho.observational.handlers import condition as chirho_condition
+from chirho.observational.handlers.predictive import BatchedLatents
 from pyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO
 from pyro.infer.autoguide import AutoNormal, init_to_median
 from scipy import stats
@@ -181,6 +183,13 @@ def test_chirho_intervenes_on_an_input_in_single_precision(scm):
         scm.model, tensors(CELL, torch.float32), tensors({"E1": 1 / 3}, torch.float32)
     )
     assert other["K"].numpy() == pytest.approx(85.014213, rel=1e-6)
+
+
+def test_chirhos_particles_are_not_taken_for_worlds(scm):
+    with IndexPlatesMessenger(first_available_dim=-1), BatchedLatents(4000):
+        cells = scm.model()
+    noise = gaussian_step(cells["K2"], chance_of_k2(cells["K3"]), 0.5)
+    assert stats.kstest(noise.ravel(), stats.norm(50, 5).cdf).pvalue > 1e-4
 
 
 def test_a_handler_that_names_a_parameter_is_refused(scm):
