@@ -1,8 +1,11 @@
 """Scores the generated packages against coupled runs, in a process that cannot import symscm.
 
-python -m benchmarks.standalone [number of random networks]
+python -m benchmarks.standalone [number of random networks] [--lna]
+
+With --lna, only the random networks whose two worlds are each close to Gaussian are scored.
 """
 
+import argparse
 import importlib
 import pickle
 import subprocess
@@ -13,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 DRAWS = 500
+SETTLED = 40  # a time by which every network here has forgotten its start
 BLOCKED = ("symscm", "symscm_templates", "jinja2", "pandas", "xarray", "networkx")
 
 
@@ -50,32 +54,42 @@ def answer(folder):
     (folder / "answers").write_bytes(pickle.dumps(answers))
 
 
-def questions(random_networks):
+def questions(random_networks, only_lna):
     """Each network with its observed cells, `do`, the species asked about, and what it then was."""
     import symscm
     from benchmarks.calibration import PAPER_CASES, coupled_cells, random_network
+    from symscm.queries.worlds import world_of
+    from symscm.runtime.methods.lna.accuracy import gaussian_fitness
+    from symscm.runtime.methods.protocol import LARGEST_ERROR
 
     for name, (do, target) in PAPER_CASES.items():
-        cells, truth = coupled_cells(symscm.load(name), do, 8000, seed=0)
+        cells, truth = coupled_cells(symscm.load(name), do, 4000, 0, SETTLED)
         yield symscm.load(name), cells, do, target, truth[target].to_numpy()
     for seed in range(random_networks):
         network, target, _ = random_network(seed)
-        cells, truth = coupled_cells(network, {"dose": 0.25}, 2000, seed)
+        worlds = (world_of(network, do) for do in ({}, {"dose": 0.25}))
+        if only_lna and max(gaussian_fitness(world).error for world in worlds) > LARGEST_ERROR:
+            continue
+        cells, truth = coupled_cells(network, {"dose": 0.25}, 1500, seed, SETTLED)
         if seed % 5 < 3:
             shuffled = np.random.default_rng(seed).permutation(cells.columns)
             cells = cells[shuffled[: len(shuffled) // 2]]
         yield network, cells, {"dose": 0.25}, target, truth[target].to_numpy()
 
 
-def main(random_networks=30):
+def main():
     import pandas as pd
 
     import symscm
     from symscm.queries.scoring import coverage, crps
 
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("random_networks", nargs="?", type=int, default=30)
+    parser.add_argument("--lna", action="store_true")
+    options = parser.parse_args()
     asked, truths, rows = {}, {}, {}
     with tempfile.TemporaryDirectory() as folder:
-        for network, cells, do, target, truth in questions(random_networks):
+        for network, cells, do, target, truth in questions(options.random_networks, options.lna):
             name = symscm.generate(network, folder).name
             asked[name] = {column: cells[column].to_numpy() for column in cells}, do, target
             truths[name] = truth
@@ -92,4 +106,4 @@ def main(random_networks=30):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()
