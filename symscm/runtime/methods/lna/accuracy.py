@@ -226,12 +226,18 @@ def _inherited_skewness(joint: CoupledNoise) -> np.ndarray:
     # A rare effect is very skewed, but cannot move a law by more than its chance.
     skewness = np.minimum(_ratio(sd, mean + 1e-300), _ratio(np.ones(len(sd)), sd))
     skewness = np.minimum(skewness, (mean**2 + variances) / PER_SKEWNESS).clip(max=4)
-    raises, lowers = joint.influences
-    parents = ((raises + lowers) > 0) * 1.0
+    # A parent passes on its skewness as far as it makes the child's variance, and less if it is
+    # faster than the child, which then averages over many of its lumps.
+    speeds = abs(first.jacobian.diagonal()) + 1e-300
+    child, parent = np.nonzero(first.jacobian - np.diag(first.jacobian.diagonal()))
+    following = speeds[child] / (speeds[child] + speeds[parent])
+    explained = (first.jacobian[child, parent] / speeds[child] * sd[parent]) ** 2 * following
+    shares = np.minimum(_ratio(explained, variances[child]), inherited[child])
+    weights = shares**1.5 * np.sqrt(np.minimum(2 * following, 1))
     passed_on = np.zeros(len(sd))
     for _ in range(len(sd)):
-        sources = np.maximum(skewness, passed_on)
-        before, passed_on = passed_on, inherited**1.5 * (parents * sources).max(1).toarray().ravel()
+        before, passed_on = passed_on, np.zeros(len(sd))
+        np.maximum.at(passed_on, child, weights * np.maximum(skewness, before)[parent])
         if np.allclose(before, passed_on):
             break
     return passed_on
