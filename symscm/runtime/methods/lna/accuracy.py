@@ -11,27 +11,22 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from ...errors import listing
-from ...numerics.coupled_noise import CoupledNoise
 from ...numerics.fates import doubtful_fate
 from ...numerics.linear_noise import LinearNoise
 from ...questions.history import settled_worlds
 from ...questions.question import Question
 from ...questions.readings import Readings
 from ...questions.worlds import World
-from ..protocol import LARGEST_ERROR, Fitness
-from .draws import coupled
+from ..protocol import Fitness
+from .errors import PER_SHIFT, PER_SKEWNESS, SOUND, inherited_skewness, judged, ratio
+from .lumpiness import effect_fitness
 
-# The Kolmogorov distance that a unit of each fault makes, from the Edgeworth series.
-PER_SKEWNESS = 1 / (6 * math.sqrt(2 * math.pi))
-PER_SHIFT = 1 / math.sqrt(2 * math.pi)  # in standard deviations
 # Where rates are probed, in standard deviations. A rare crossing can drive a whole species.
 SCORES = np.linspace(-6, 6, 25)
 WEIGHTS = special.softmax(-(SCORES**2) / 2)
 STRAIGHT = 1e-9  # a rate that leaves its parabola by less, relatively, has no kink to look for
+MISSED_BY_COUNTS = 0.2  # of a count's skewness; set from the master equation of random networks
 SCARCE = 0.2  # the largest coefficient of variation that a suggested unit leaves
-
-SOUND = Fitness("there is one stable state, with molecules enough for Gaussian fluctuations")
 
 
 def fitness_for(question: Question) -> Fitness:
@@ -45,7 +40,7 @@ def fitness_for(question: Question) -> Fitness:
             name for name in question.seen.values if name in worlds[0].equations.outputs
         )
         faults += [_linear_outputs(worlds[0], outputs)] if outputs else []
-        faults += [_of_effects(worlds, question.continues)] if len(worlds) > 1 else []
+        faults += [effect_fitness(worlds, question.continues)] if len(worlds) > 1 else []
     return max(faults, key=lambda fault: fault.error)
 
 
@@ -66,22 +61,19 @@ def gaussian_fitness(world: World) -> Fitness:
         )
     linear, names = world.linear, np.array(world.kinetics.species)
     errors = {
-        "there are few molecules of {}": PER_SKEWNESS * _skewness(linear),
+        "there are few molecules of {}": PER_SKEWNESS * _skewness(world),
         "fluctuations shift the mean of {}": _in_sd(linear, linear.mean_shift) * PER_SHIFT / 2,
         "a rate bends or switches within the usual fluctuations, and moves {}": _from_kinks(linear),
     }
     total = np.sum(list(errors.values()), axis=0)
     worst = max(errors, key=lambda cause: errors[cause][total.argmax()])
-    if total.max() <= LARGEST_ERROR:
-        return Fitness(SOUND.reason, float(total.max()))
-    culprits = listing(names[total >= 0.8 * total.max()], 3)
-    return Fitness(worst.format(culprits), min(float(total.max()), 1.0), remedy)
+    return judged(total, names, worst, remedy)
 
 
 def _unit_advice(world: World) -> str:
     """Noise falls with the root of the number of molecules, if the amounts are in some other unit."""
     linear, equations = world.linear, world.equations
-    noisiest = _ratio(linear.sd, linear.root).max(initial=0)
+    noisiest = ratio(linear.sd, linear.root).max(initial=0)
     if noisiest <= SCARCE and not world.uncountable:
         return ""
     factor = max(100 * (noisiest / SCARCE) ** 2, 100)
@@ -89,19 +81,30 @@ def _unit_advice(world: World) -> str:
     return f"If its amounts are no counts, load the model with molecules_per_unit={scale:g}."
 
 
-def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    return np.divide(abs(above), below, out=np.zeros(len(below)), where=below > 0)
-
-
 def _in_sd(linear: LinearNoise, shift: np.ndarray) -> np.ndarray:
-    return _ratio(shift, linear.sd + 1e-9 * linear.root)
+    return ratio(shift, linear.sd + 1e-9 * linear.root)
 
 
-def _skewness(linear: LinearNoise) -> np.ndarray:
-    """That of a binomial, Poisson or negative binomial count with each species' mean and variance."""
-    variation = _ratio(linear.sd, linear.root)
-    fano = (variation * linear.sd).clip(1)
-    return variation * (2 - 1 / fano)
+def _skewness(world: World) -> np.ndarray:
+    """For each species, the skewness that its draws miss."""
+    linear, rows = world.linear, world.linear.independent
+    # That of a binomial, Poisson or negative binomial count with the same mean and variance.
+    variation = ratio(linear.sd, abs(linear.root)) * _is_count(world)
+    skewness = variation * (2 - 1 / (variation * linear.sd).clip(1))
+    if world.uncountable:
+        return skewness
+    # Those are the laws of counts.py, and they hold for molecules that come and go one by one.
+    single = abs(linear.kinetics.parts.drift.matrix).max(1).toarray().ravel() == 1
+    drawn = single & (abs(linear.link).sum(1) == 1)  # a coordinate, or what one leaves of a total
+    diffusion = linear.kinetics.diffusion(linear.flow).diagonal()[rows]
+    own = skewness[rows]
+    missed = np.where(drawn, MISSED_BY_COUNTS * skewness.clip(max=2), skewness)
+    missed[rows] += inherited_skewness(linear.jacobian, diffusion, linear.sd[rows] ** 2, own)
+    return missed
+
+
+def _is_count(world: World) -> np.ndarray:
+    return ~np.isin(world.kinetics.species, list(world.equations.continuous))
 
 
 def _turns_negative(world: World) -> str:
@@ -188,56 +191,4 @@ def _linear_outputs(world: World, names: tuple[str, ...]) -> Fitness:
         )
         rest = np.sqrt(WEIGHTS @ (values - straight) ** 2)
         errors += PER_SHIFT * rest / (spread + 1e-9 * abs(readings.mean) + 1e-300) / 2
-    reason = f"{names[errors.argmax()]} is far from linear in the species"
-    return Fitness(
-        reason if errors.max() > LARGEST_ERROR else SOUND.reason, min(float(errors.max()), 1.0)
-    )
-
-
-@functools.lru_cache(maxsize=256)
-def _of_effects(worlds: tuple[World, ...], continues: bool) -> Fitness:
-    """An effect is drawn as a count with its own noise. It fails where it echoes a lumpy one."""
-    first, second = (world.linear for world in worlds)
-    names = np.array(first.kinetics.species)
-    frozen = (first.sd > 0) & (second.sd == 0) & (second.root > 0) & (second.kinetics.free > 0)
-    if continues and frozen.any():
-        return Fitness.none(f"{listing(names[frozen], 3)} would stay as they were in each cell")
-    joint = coupled(worlds)
-    if not joint.whole or not len(first.independent):
-        return SOUND
-    errors = PER_SKEWNESS * _inherited_skewness(joint)
-    culprits = listing(names[first.independent][errors >= 0.8 * errors.max()], 3)
-    reason = f"the effect on {culprits} follows one of a few molecules"
-    return Fitness(
-        reason if errors.max() > LARGEST_ERROR else SOUND.reason, min(float(errors.max()), 1.0)
-    )
-
-
-def _inherited_skewness(joint: CoupledNoise) -> np.ndarray:
-    """For each coordinate of the factual world, how lumpy its parents make its effect."""
-    first, rows = joint.worlds[0], joint.worlds[0].independent
-    differences = (joint.links[1] - joint.links[0])[rows]
-    variances = ((differences @ joint.covariance) * differences).sum(-1).clip(0)
-    sd, mean = np.sqrt(variances), abs(joint.means[1] - joint.means[0])[rows]
-    free = joint.worlds[1].kinetics.free[rows] > 0
-    own = first.kinetics.parts.diffusion(joint.unshared[0, 1]).diagonal()[rows]
-    own = _ratio(own, 2 * abs(first.jacobian.diagonal()))
-    inherited = (1 - _ratio(own, variances)).clip(0) * free * (sd > 0)
-    # A rare effect is very skewed, but cannot move a law by more than its chance.
-    skewness = np.minimum(_ratio(sd, mean + 1e-300), _ratio(np.ones(len(sd)), sd))
-    skewness = np.minimum(skewness, (mean**2 + variances) / PER_SKEWNESS).clip(max=4)
-    # A parent passes on its skewness as far as it makes the child's variance, and less if it is
-    # faster than the child, which then averages over many of its lumps.
-    speeds = abs(first.jacobian.diagonal()) + 1e-300
-    child, parent = np.nonzero(first.jacobian - np.diag(first.jacobian.diagonal()))
-    following = speeds[child] / (speeds[child] + speeds[parent])
-    explained = (first.jacobian[child, parent] / speeds[child] * sd[parent]) ** 2 * following
-    shares = np.minimum(_ratio(explained, variances[child]), inherited[child])
-    weights = shares**1.5 * np.sqrt(np.minimum(2 * following, 1))
-    passed_on = np.zeros(len(sd))
-    for _ in range(len(sd)):
-        before, passed_on = passed_on, np.zeros(len(sd))
-        np.maximum.at(passed_on, child, weights * np.maximum(skewness, before)[parent])
-        if np.allclose(before, passed_on):
-            break
-    return passed_on
+    return judged(errors, np.array(names), "{} is far from linear in the species")

@@ -15,9 +15,10 @@ from ...questions.history import settled_worlds
 from ...questions.question import Draws, Question
 from ...questions.readings import Readings, by_pattern
 from ...questions.worlds import World
-from .effects import whole_effects
+from .counts import GAUSSIAN_DISTANCE, as_counts
 
 BATCH = 16_000  # draws at a time, over all cells: their arrays stay in the cache
+CERTAIN = 1e-4  # a smaller standard deviation, in molecules, is rounding
 
 
 @functools.lru_cache(maxsize=64)
@@ -87,19 +88,33 @@ def _round(
     question: Question,
 ) -> None:
     """In place. It is the effect that is rounded, so that a small one keeps its size and its sign."""
-    factual, other = states[0], states[-1]
-    if len(worlds) == 1:
-        round_observed(worlds[0], factual, question.seen)
-        return
-    other -= factual
-    if joint.whole:
-        effect_sd = np.linalg.norm(root[1] - root[0], axis=-1)
-        # Where the factual amount is hidden and the other hardly varies, the effect has no own shape.
-        shaped = effect_sd <= 1.2 * np.linalg.norm(root[1], axis=-1)
-        for at in joint.worlds[1].independent:
-            if shaped[at] and effect_sd[at] > 0:
-                mean, sign = means[1, at] - means[0, at], joint.effect_signs[at]
-                other[at] = whole_effects(other[at], mean, effect_sd[at], sign, question.random)
+    factual, other, random = states[0], states[-1], question.random
+    sds = np.linalg.norm(root, axis=-1)
+    effect = other - factual
+    for at in _coordinates(joint, 0, sds[0]):
+        if joint.means[0, at] < GAUSSIAN_DISTANCE * sds[0, at]:
+            factual[at] = as_counts(
+                factual[at], means[0, at], sds[0, at], joint.means[0, at], 1, random
+            )
     round_observed(worlds[0], factual, question.seen)
-    other += factual
-    worlds[1].lattice.nearest(other, question.random)
+    if len(worlds) == 1:
+        return
+    gaussian, effect_sds = other.copy(), np.linalg.norm(root[1] - root[0], axis=-1)
+    np.add(factual, effect, out=other)
+    for at in _coordinates(joint, 1, effect_sds):
+        before, after = joint.means[:, at]
+        # Of the effect and the amount that it leaves, the one that is nearer zero sets the shape.
+        if after * effect_sds[at] < abs(after - before) * sds[1, at]:
+            other[at] = as_counts(gaussian[at], means[1, at], sds[1, at], after, 1, random)
+        elif effect_sds[at] <= 1.2 * sds[1, at]:  # or else it is mostly the hidden factual amount
+            mean, sign = means[1, at] - means[0, at], joint.effect_signs[at]
+            other[at] = factual[at] + as_counts(
+                effect[at], mean, effect_sds[at], after - before, sign, random
+            )
+    worlds[1].lattice.nearest(other, random)
+
+
+def _coordinates(joint: CoupledNoise, world: int, sds: np.ndarray) -> np.ndarray:
+    """The counts that a world's other species follow from, and that are still uncertain."""
+    independent = joint.worlds[world].independent
+    return independent[(sds[independent] > CERTAIN) & joint.whole]

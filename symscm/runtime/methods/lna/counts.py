@@ -1,56 +1,60 @@
-"""An effect of a few molecules, as a count with the mean, the variance and the sign that it has."""
+"""An amount or an effect of a few molecules, as a count with the mean, the variance and the sign that it has."""
 
 import numpy as np
 from scipy import special
 
 GAUSSIAN_SD = 3.0  # from here on, rounding does not matter
-GAUSSIAN_DISTANCE = 4.0  # a mean this many standard deviations from zero does not feel its bound
+GAUSSIAN_DISTANCE = 6.0  # a mean this many standard deviations from zero does not feel its bound
 LONGEST_TABLE = 200  # counts; beyond it, a gamma law is as good
+MOST_RESCALING = 10.0
 DITHER_VARIANCE = 1 / 6  # what rounding at random adds
 
 
-def whole_effects(
-    effects: np.ndarray, mean: np.ndarray, sd: float, sign: float, random: np.random.Generator
+def as_counts(
+    draws: np.ndarray,
+    mean: np.ndarray,
+    sd: float,
+    usual: float,
+    sign: float,
+    random: np.random.Generator,
 ) -> np.ndarray:
     """Move Gaussian draws to the same quantiles of a law of counts.
 
-    An effect of one sign is binomial, Poisson or negative binomial, as its variance says. One that
-    can go either way is the difference of two Poisson counts.
+    A count of one sign is binomial, Poisson or negative binomial, as its variance says. One that
+    can have either is the difference of two Poisson counts.
 
     Args:
-        effects: The Gaussian draws, as (cell, draw).
+        draws: Of an amount or of an effect, as (cell, draw).
         mean: Their mean in each cell.
-        sd: Their standard deviation.
-        sign: 1 or -1 if the effect can have only that sign, and otherwise 0.
+        sd: Their standard deviation in any cell.
+        usual: Their mean over all cells.
+        sign: 1 or -1 if they can have only that sign, and otherwise 0.
         random: For rounding.
 
     Returns:
         Draws as (cell, draw). They are whole, unless they are too large for that to matter.
     """
     if sd >= GAUSSIAN_SD and (not sign or (sign * mean).min() >= GAUSSIAN_DISTANCE * sd):
-        return effects
-    scores, variance = (effects - mean[:, None]) / sd, sd**2
+        return draws
     sides = np.full(len(mean), sign) if sign else np.where(mean < 0, -1.0, 1.0)
-    size, scores = (sides * mean).clip(0), sides[:, None] * scores
-    counts = np.empty_like(effects)
-    narrow = (variance < size / 2) | (size * variance == 0) & bool(sign)
-    two_sided = ~narrow & (variance > size) & (not sign)
-    one_sided = ~narrow & ~two_sided
+    size = (sides * mean).clip(0)[:, None]
+    scores, variance = (draws - mean[:, None]) * (sides[:, None] / sd), np.full(size.shape, sd**2)
+    if sign * usual > 0:  # a cell with twice the molecules at stake has twice the variance
+        variance *= (size / abs(usual)).clip(max=MOST_RESCALING)
+    counts = np.empty_like(draws)
+    narrow = ((variance < size / 2) | (size * variance == 0) & bool(sign))[:, 0]
+    two_sided = ~narrow & (variance > size)[:, 0] & (not sign)
+    for cells, law in ((two_sided, _skellam), (~narrow & ~two_sided, _katz)):
+        if cells.any():
+            counts[cells] = law(scores[cells], size[cells], variance[cells])
     if narrow.any():
-        spread = np.sqrt(max(variance - DITHER_VARIANCE, 0)) * (size[narrow, None] > 0)
-        real = size[narrow, None] + spread * scores[narrow]
+        real = size[narrow] + np.sqrt((variance[narrow] - DITHER_VARIANCE).clip(0)) * scores[narrow]
         counts[narrow] = np.floor(real + random.random(real.shape)).clip(0)
-    if two_sided.any():
-        counts[two_sided] = _skellam(scores[two_sided], size[two_sided, None], variance)
-    if one_sided.any():
-        counts[one_sided] = _katz(scores[one_sided], size[one_sided, None], variance)
     return sides[:, None] * counts
 
 
-def _katz(scores: np.ndarray, mean: np.ndarray, variance: float) -> np.ndarray:
+def _katz(scores: np.ndarray, mean: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """The laws with p(k + 1)/p(k) = (a + b k)/(k + 1)."""
-    # A cell whose mean effect is far below the usual one cannot keep the usual variance.
-    variances = np.minimum(variance, mean * (1 + 4 * mean) + mean * np.sqrt(variance))
     longest = (mean + 5 * np.sqrt(variances) + 4 * variances / mean).max()
     if longest > LONGEST_TABLE:
         shape = mean**2 / variances
@@ -61,8 +65,8 @@ def _katz(scores: np.ndarray, mean: np.ndarray, variance: float) -> np.ndarray:
     return _quantiles(chances, scores)
 
 
-def _skellam(scores: np.ndarray, mean: np.ndarray, variance: float) -> np.ndarray:
-    reach = int(5 * np.sqrt(variance)) + 3
+def _skellam(scores: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    reach = int(5 * np.sqrt(variance.max())) + 3
     counts = np.arange(-reach, int(mean.max()) + reach + 1)
     gains, losses = (variance + mean) / 2, np.maximum(variance - mean, 1e-9 * variance) / 2
     bessel = special.ive(abs(counts), 2 * np.sqrt(gains * losses))
