@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import functools
-
 from symscm.network import Network
 from symscm.queries.modules import check_network, equations_of
 from symscm.runtime.interventions import Do
 from symscm.runtime.model import Model
 from symscm.runtime.questions.worlds import World, world_under
-from symscm.runtime.simulator import Simulator
 
 
 def world_of(network: Network, do: Do | None = None) -> World:
@@ -25,4 +22,4 @@ def model_of(network: Network) -> Model:
 
         return mechanisms_for(network, world)
 
-    return Model(equations_of(network), mechanisms, lambda: Simulator(equations_of(network)))
+    return Model(equations_of(network), mechanisms)

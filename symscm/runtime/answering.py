@@ -12,9 +12,12 @@ from .explanations.weighing import Doubt, doubts
 from .memory import allocate
 from .methods import auto, method_named
 from .methods.auto import Choice, NoMethodError
+from .methods.paths.ensembles import time_of_equilibrium
 from .methods.protocol import LARGEST_ERROR, Method, TooCostlyError, Weighs
+from .numerics.last_event import changed_by_time
 from .observations import completed
 from .questions.draws import fill_in, joined, keep_what_is_known
+from .questions.events import after_events, ends_surely
 from .questions.history import by_stable_state, settled_worlds
 from .questions.parts import independent_parts, restricted, upstream_parts
 from .questions.question import Draws, Question
@@ -38,6 +41,8 @@ class Plan:
         self, question: Question, wanted: Collection[str] | None
     ) -> tuple[list[Draws], list[Verdict]]:
         """Each world's draws of at least what is ``wanted``, which by default is everything."""
+        if question.time is None and changed_by_time(question.factual.equations):
+            question = self._after_events(question)
         if self.method and not self.method.by_parts:
             return self._part(question)
         parts = independent_parts(question, wanted)
@@ -67,6 +72,22 @@ class Plan:
         return worlds, verdicts or [
             Verdict(np.arange(question.seen.cells), "lna", "nothing changes", question.draws)
         ]
+
+    def _after_events(self, question: Question) -> Question:
+        """Where chance during the events leaves a mark, only runs through them can follow it."""
+        simulates = self.method is None or self.method is method_named("paths")
+        if question.start:
+            raise SymscmError("With events, start= needs the time= at which the cells are read.")
+        if not simulates or all(map(ends_surely, question.worlds)):
+            return after_events(question)
+        if uncountable := next(filter(None, (w.uncountable for w in question.worlds)), ""):
+            raise SymscmError(
+                f"Chance during the events decides the equilibrium, so it takes exact runs. "
+                f"{uncountable} method='lna' follows the deterministic path instead."
+            )
+        return replace(
+            question, time=time_of_equilibrium(replace(question, patience=auto.LARGEST_COST))
+        )
 
     def _upstream(self, question: Question) -> tuple[list[Draws], list[Verdict]]:
         """The answer for the largest part above the costly one. That cannot reach it, so it stands."""

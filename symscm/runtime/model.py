@@ -32,7 +32,6 @@ class Model:
 
     equations: Equations
     mechanisms: Callable[[World], Any] | None = None
-    simulator: Any = None
 
     def sample(
         self,
@@ -51,7 +50,7 @@ class Model:
         world = world_under(self.equations, do).counted
         question = self._question((world,), Observations(1, {}, {}), draws, seed, spread=spread)
         worlds, verdicts = plan.answer(question, None if species is None else wanted)
-        return Outcome([{name: worlds[0][name] for name in wanted}], 1, verdicts)
+        return Outcome([_chosen(worlds[0], wanted)], 1, verdicts)
 
     def counterfactual(
         self,
@@ -104,7 +103,7 @@ class Model:
                 )
                 drawn, how = plan.answer(question, None if species is None else wanted)
                 verdicts.extend(replace(each, cells=cells[each.cells]) for each in how)
-                yield cells, [{name: world[name] for name in wanted} for world in drawn]
+                yield cells, [_chosen(world, wanted) for world in drawn]
 
         outcome = Outcome(list(joined(pieces(), seen.cells, draws)), seen.cells, verdicts)
         return _without_unsupported(outcome, plan)
@@ -130,9 +129,13 @@ class Model:
             draws,
             random,
             mechanisms=self.mechanisms,
-            simulator=self.simulator,
             **options,
         )
+
+
+def _chosen(amounts: Draws, names: list[str]) -> Draws:
+    """An output that goes on following time has no value at equilibrium."""
+    return {name: amounts.get(name, np.full((1, 1), np.nan)) for name in names}
 
 
 def _plan(method: str, prior: Prior | None) -> Plan:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..equations import Equations
 from ..errors import unknown_name
+from ..expressions import Formula, variable
 from ..interventions import Actions, Initial, Scale, both_worlds, merged, resolve, restarted
 from ..numerics.equilibrium import named_amounts
 from ..numerics.kinetics import Kinetics
@@ -69,14 +70,12 @@ Changes = tuple[tuple[Suspect, float], ...]  # suspects, each with its log facto
 
 def chances(world: World, prior: Prior) -> dict[Suspect, float]:
     """The prior chance of each suspect that can matter to this world, which may be a part."""
-    everywhere, found = _suspects(world.whole or world), {}
-    own = {suspect.name for suspect in _suspects(world)}
+    everywhere, found = _suspects(_whole(world)), {}
+    own = {suspect.name for suspect in _suspects(changed_world(world, ()))}
     for is_total, given in ((False, prior.rates), (True, prior.totals)):
         suspects = {s.name: s for s in everywhere if s.is_total == is_total}
         if isinstance(given, Mapping):
-            suspects |= {
-                name: s for s in suspects.values() for name in _members(world.whole or world, s)
-            }
+            suspects |= {name: s for s in suspects.values() for name in _members(_whole(world), s)}
             for name, chance in given.items():
                 if str(name) not in suspects:
                     raise unknown_name(name, "total" if is_total else "rate constant", suspects)
@@ -126,10 +125,45 @@ def _rates(equations: Equations) -> dict[str, str]:
     return {name: min(schemes) if len(schemes) == 1 else name for name, schemes in driven.items()}
 
 
+@functools.lru_cache(maxsize=64)
+def _whole(world: World) -> World:
+    """The whole of a world, in which every reaction has a rate constant."""
+    whole = world.whole or world
+    equations = _with_rate_constants(whole.equations)
+    added = dict.fromkeys(equations.values.keys() - whole.equations.values.keys(), np.float64(1))
+    setting = replace(whole.setting, values=whole.setting.values | added)
+    return World(equations, whole.actions, setting)
+
+
+@functools.lru_cache(maxsize=64)
+def _with_rate_constants(equations: Equations) -> Equations:
+    """A law that is written with numbers alone gets a factor of 1, so that it can be doubted too."""
+    named = _rates(equations).keys() | {
+        k for k, value in equations.values.items() if callable(value)
+    }
+    named -= set(equations.species)
+    reactions, added = [], {}
+    for reaction in equations.reactions:
+        if named.isdisjoint(equations.reads(reaction.rate)):
+            added[factor := f"rate of {reaction.name}"] = 1.0
+            rate = Formula.of(variable(factor) * equations.formula(reaction.rate).expression())
+            reaction = reaction._replace(rate=rate)
+        reactions.append(reaction)
+    if not added:
+        return equations
+    constants = [*equations.rate_constants, *added]
+    return replace(
+        equations,
+        reactions=reactions,
+        values={**equations.values, **added},
+        rate_constants=constants,
+    )
+
+
 @functools.lru_cache(maxsize=2048)
 def changed_world(world: World, changes: Changes) -> World:
     """The factual world of a cell that differs so."""
-    whole = world.whole or world
+    whole = _whole(world)
     return _near(world, merged(whole.actions, _actions(whole, changes)))
 
 
@@ -143,7 +177,7 @@ def changed_question(question: Question, changes: Changes) -> Question:
 
 @functools.lru_cache(maxsize=512)
 def _changed_other(factual: World, other: World, do: tuple, changes: Changes) -> World:
-    whole = factual.whole or factual
+    whole = _whole(factual)
     own = _actions(whole, changes)
     _, actions = both_worlds(whole.equations, whole.actions, dict(do), own)
     return _near(other, own | actions)  # to lift a drug does not lift what sets the cell apart
@@ -155,7 +189,7 @@ def _actions(world: World, changes: Changes) -> Actions:
 
 
 def _near(world: World, actions: Actions) -> World:
-    whole = world.whole or world
+    whole = _whole(world)
     changed = World(whole.equations, actions, resolve(whole.equations, actions)).counted
     if world.whole:
         changed = part_of(changed, tuple(world.equations.changing))
@@ -167,7 +201,7 @@ def _near(world: World, actions: Actions) -> World:
 @functools.lru_cache(maxsize=16)
 def sensitivities(world: World, suspects: tuple[Suspect, ...]) -> dict[str, np.ndarray]:
     """For each species and output, the derivative of its steady state by each suspect's log factor."""
-    whole, linear = world.whole or world, world.linear
+    whole, linear, world = _whole(world), world.linear, changed_world(world, ())
     steps = STEP * np.eye(len(suspects) + 1, len(suspects))  # the last case changes nothing
     own = {
         name: action

@@ -92,7 +92,9 @@ class CoupledNoise:
             for row, state in enumerate(own.pushed):
                 if state not in opposite.pushed:  # an instant exit has no counterpart
                     shared = shared * (own.pushed_steps[row] >= 0)
-        noise = one.kinetics.effect(one.flow.route, one.kinetics.parts.diffusion(shared))
+        steps, other_steps = (world.kinetics.parts.drift.matrix for world in (one, other))
+        noise = ((steps * (shared * one.kinetics.parts.noisy)).tocsr() @ other_steps.T).toarray()
+        noise = one.kinetics.effect(one.flow.route, noise)
         noise = other.kinetics.effect(other.flow.route, noise.T).T
         return noise[np.ix_(one.independent, other.independent)]
 
@@ -144,7 +146,8 @@ class CoupledNoise:
         """
         first, second = self.worlds[:2]
         effect, independent = second.root - first.root, first.independent
-        if not len(independent) or first.kinetics.pushed or second.kinetics.pushed:
+        pushed = first.kinetics.pushed or second.kinetics.pushed
+        if not len(independent) or pushed or first.kinetics.parts is not second.kinetics.parts:
             return np.zeros(len(effect))
         offset = effect - first.link @ effect[independent]  # from a change of the totals
         offset[abs(offset) <= SAME_RATE * first.steady.peaks.max()] = 0

@@ -1,5 +1,7 @@
 """Whether chance can lead a cell elsewhere than the rate equations do: to extinction, or a border."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ..errors import listing
@@ -11,6 +13,8 @@ from .steady_state import SteadyState
 
 FEW = 100  # molecules; a lineage of more that grows at all is as good as safe
 NEGLIGIBLE_CHANCE = 1e-3
+SAFE_FROM_ZERO = 8.0  # standard deviations, which take far over a million relaxation times
+TRICKLE = 0.05  # of the usual supply; with less, a stay at zero lasts long enough to matter
 # A state this many standard deviations away has its border at least about half as far, where the
 # chance of a visit is far below once in a million relaxation times.
 FAR_APART = 20.0
@@ -22,7 +26,7 @@ MOST_WAYPOINTS = 6
 def doubtful_fate(linear: LinearNoise, other_states: list[np.ndarray]) -> str:
     """Why cells may not end near this steady state; empty if they do."""
     kinetics, steady = linear.kinetics, linear.steady
-    if len(lost := may_die_out(kinetics, steady)):
+    if len(lost := np.union1d(may_die_out(kinetics, steady), _exposed_to_loss(linear))):
         return f"{listing(np.array(kinetics.species)[lost], 3)} may die out by chance"
     if other_states and (_nearest(linear, other_states) < FAR_APART or not _returns(linear)):
         return "there are several stable states, and chance decides between them"
@@ -33,8 +37,7 @@ def may_escape(linear: LinearNoise, other_states: list[np.ndarray]) -> bool:
     """Whether cells that are near this steady state may leave it for good, however rarely."""
     if other_states and _nearest(linear, other_states) < FAR_APART:
         return True
-    exposed = (linear.root > 0) & (linear.root < FAR_APART / 2 * linear.sd)
-    return bool(_never_made(linear.kinetics, linear.steady, linear.root, exposed).any())
+    return bool(len(_exposed_to_loss(linear)))
 
 
 def _nearest(linear: LinearNoise, states: list[np.ndarray]) -> float:
@@ -49,7 +52,7 @@ def _nearest(linear: LinearNoise, states: list[np.ndarray]) -> float:
 
 def _waypoints(kinetics: Kinetics, steady: SteadyState) -> np.ndarray:
     path = np.array([kinetics.start]) if steady.waypoints is None else steady.waypoints
-    return np.concatenate([path.clip(0), [steady.amounts]])
+    return np.concatenate([path, [steady.amounts]])
 
 
 def _returns(linear: LinearNoise) -> bool:
@@ -76,37 +79,53 @@ def _returns(linear: LinearNoise) -> bool:
 
 
 def may_die_out(kinetics: Kinetics, steady: SteadyState) -> np.ndarray:
-    """The species that are there at the steady state, but could be lost for good on the way."""
-    free = (kinetics.free > 0) & (steady.peaks > 0)
+    """The species that are there at the steady state, but could be lost while they are still few."""
+    counts = (kinetics.free > 0) & (steady.peaks > 0) & ~kinetics.parts.signed
     tried = set()
     for state in _waypoints(kinetics, steady):
-        scarce = free & (state < FEW)
+        scarce = counts & (state < FEW)
         if not scarce.any() or scarce.tobytes() in tried:
             continue
         tried.add(scarce.tobytes())
-        lost = _never_made(kinetics, steady, state, scarce)
-        if (lost & (steady.amounts > 0)).any() and _may_be_lost(kinetics, state, lost):
-            return np.flatnonzero(lost & (steady.amounts > 0))
+        for lost in _siphons(kinetics, steady, scarce):
+            growing = state[lost].sum() < steady.amounts[lost].sum() / 2
+            if growing and _may_be_lost(kinetics, state, lost):
+                return np.flatnonzero(lost & (steady.amounts > 0))
     return np.zeros(0, dtype=int)
 
 
-def _never_made(
-    kinetics: Kinetics, steady: SteadyState, state: np.ndarray, absent: np.ndarray
-) -> np.ndarray:
-    """Those of some absent species that nothing would make again (a siphon of the network)."""
-    steps, absent = kinetics.parts.drift.matrix, absent.copy()
-    # A total cannot vanish, so its most plentiful species stays.
-    for total in kinetics.parts.totals:
-        if absent[total].all():
-            absent[total[state[total].argmax()]] = False
-    while absent.any():
-        with np.errstate(all="ignore"):
-            firing = kinetics.rates(np.where(absent, 0, np.maximum(steady.peaks, 2)))
-        made = absent & ((steps > 0) @ (firing > 0) | (steps < 0) @ (firing < 0))
-        if not made.any():
-            break
-        absent &= ~made
-    return absent
+def _exposed_to_loss(linear: LinearNoise) -> np.ndarray:
+    """The species that fluctuations around the steady state can take to a zero that lasts."""
+    exposed = (linear.sd > 0) & (linear.root < SAFE_FROM_ZERO * linear.sd)
+    siphons = _siphons(linear.kinetics, linear.steady, exposed & ~linear.kinetics.parts.signed)
+    return np.flatnonzero(next(siphons, []))
+
+
+def _siphons(kinetics: Kinetics, steady: SteadyState, scarce: np.ndarray) -> Iterator[np.ndarray]:
+    """Sets of scarce species that, once they are all gone, would hardly be made again."""
+    if not scarce.any():
+        return
+    whole_totals = [total for total in kinetics.parts.totals if scarce[total].all()]
+    # A total cannot vanish, so one of its species stays: the fullest, or the emptiest.
+    for staying in (np.argmax, np.argmin) if whole_totals else (np.argmax,):
+        absent = scarce.copy()
+        absent[[total[staying(steady.amounts[total])] for total in whole_totals]] = False
+        while absent.any() and (made := _made(kinetics, steady, absent)).any():
+            absent &= ~made
+        if (steady.amounts[absent] > 0).any():
+            yield absent
+
+
+def _made(kinetics: Kinetics, steady: SteadyState, absent: np.ndarray) -> np.ndarray:
+    """Those of the absent species that the others go on making, at more than a trickle."""
+    steps = kinetics.parts.drift.matrix
+    with np.errstate(all="ignore"):
+        # Twice one molecule lets a dimerisation fire.
+        without = kinetics.rates(np.where(absent, 0, np.maximum(steady.peaks, 2)))
+    from_outside = ~(absent @ (steps < 0)).astype(bool)
+    usual = np.maximum(kinetics.rates(steady.amounts), 0) * from_outside
+    gains = (steps > 0) * 1.0
+    return absent & (gains @ (np.nan_to_num(without) - TRICKLE * usual) > 0)
 
 
 def _may_be_lost(kinetics: Kinetics, state: np.ndarray, lost: np.ndarray) -> bool:

@@ -20,7 +20,7 @@ Part = tuple[str, ...]  # changing species, in the network's order
 def independent_parts(question: Question, wanted: Collection[str] | None = None) -> list[Part]:
     """The parts that hold what is ``wanted`` (by default everything), with all that it rests on."""
     equations, observed = question.factual.equations, frozenset(question.seen.values)
-    if equations.events or not equations.changing:  # an event can tie anything to anything
+    if equations.events or question.start or not equations.changing:  # events can tie anything
         return [tuple(equations.changing)]
     asked = None if wanted is None else frozenset(wanted)
     return _parts(equations, _still(question), observed, asked)
@@ -58,7 +58,7 @@ def _parts(
 def upstream_parts(question: Question) -> list[Part]:
     """Smaller sets of species that rest on nothing else and hold all that was seen, largest first."""
     equations = question.factual.equations
-    if equations.events:
+    if equations.events or question.start:
         return []
     graph, row = _influence(equations, _still(question)), _rows(equations)
     observed = [row[name] for name in _species_of(equations, question.seen.values)]

@@ -27,7 +27,6 @@ class Question:
     mediators: frozenset[str] = frozenset()  # species that a third world copies from the first
     runs: int | None = None  # how many runs to simulate, if the user said so
     patience: float = 3600.0  # nominal seconds, past which a method gives up
-    simulator: Any = None
     inference: str = "importance"  # how the paper's methods abduct
     spread: Any = None  # runs chunks of a simulation elsewhere
     mechanisms: Callable[[World], Any] | None = None  # loads the factorised SCM that serves a world

@@ -15,7 +15,6 @@ from ..interventions import Actions, Do, both_worlds, by_names, value_of, with_v
 from ..model import Model
 from ..observations import Noise, completed, read_observations
 from ..questions.draws import alike_rows, compact
-from ..simulator import Simulator
 from ..verdicts import Outcome
 from . import abduction as steps
 from .abduction import SVI_STEPS, Counterfactual
@@ -37,7 +36,7 @@ class StructuralModel:
     @functools.cached_property
     def _model(self) -> Model:
         equations = self.mechanisms.network
-        return Model(equations, lambda world: self.mechanisms, lambda: Simulator(equations))
+        return Model(equations, lambda world: self.mechanisms)
 
     def model(self, do: Do | None) -> Amounts:
         return amounts_as_sites(self.mechanisms.under(do, "gaussian"))

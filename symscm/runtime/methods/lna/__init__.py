@@ -23,6 +23,8 @@ class LinearNoiseMethod:
             return fitness_for(question)
         except NoEquilibriumError:
             return Fitness.none("the rate equations come to no stable rest")
+        except SymscmError as refusal:
+            return Fitness.none("it does not apply", str(refusal))
 
     def cost(self, question: Question) -> float:
         return 0.0  # whatever its size, no other method is quicker

@@ -25,7 +25,8 @@ from .lumpiness import effect_fitness
 SCORES = np.linspace(-6, 6, 25)
 WEIGHTS = special.softmax(-(SCORES**2) / 2)
 STRAIGHT = 1e-9  # a rate that leaves its parabola by less, relatively, has no kink to look for
-MISSED_BY_COUNTS = 0.2  # of a count's skewness; set from the master equation of random networks
+MISSED_BY_COUNTS = 0.3  # of a count's skewness; set from the master equation of random networks
+PASSED_ON = 1.4  # a lumpy parent also leaves the child with heavier tails; set likewise
 SCARCE = 0.2  # the largest coefficient of variation that a suggested unit leaves
 
 
@@ -82,14 +83,14 @@ def _unit_advice(world: World) -> str:
 
 
 def _in_sd(linear: LinearNoise, shift: np.ndarray) -> np.ndarray:
-    return ratio(shift, linear.sd + 1e-9 * linear.root)
+    return ratio(shift, linear.sd + 1e-9 * abs(linear.root))
 
 
 def _skewness(world: World) -> np.ndarray:
     """For each species, the skewness that its draws miss."""
     linear, rows = world.linear, world.linear.independent
     # That of a binomial, Poisson or negative binomial count with the same mean and variance.
-    variation = ratio(linear.sd, abs(linear.root)) * _is_count(world)
+    variation = ratio(linear.sd, abs(linear.root)) * ~linear.kinetics.parts.signed
     skewness = variation * (2 - 1 / (variation * linear.sd).clip(1))
     if world.uncountable:
         return skewness
@@ -99,12 +100,10 @@ def _skewness(world: World) -> np.ndarray:
     diffusion = linear.kinetics.diffusion(linear.flow).diagonal()[rows]
     own = skewness[rows]
     missed = np.where(drawn, MISSED_BY_COUNTS * skewness.clip(max=2), skewness)
-    missed[rows] += inherited_skewness(linear.jacobian, diffusion, linear.sd[rows] ** 2, own)
+    missed[rows] += PASSED_ON * inherited_skewness(
+        linear.jacobian, diffusion, linear.sd[rows] ** 2, own
+    )
     return missed
-
-
-def _is_count(world: World) -> np.ndarray:
-    return ~np.isin(world.kinetics.species, list(world.equations.continuous))
 
 
 def _turns_negative(world: World) -> str:
@@ -139,8 +138,9 @@ def _from_kinks(linear: LinearNoise) -> np.ndarray:
     kinetics, errors = linear.kinetics, np.zeros(len(linear.root))
     still = linear.flow.rates == 0
     for states in _lines(linear, _read_by_curved_rates(linear)):
-        inside = (states >= 0).all(-1) | (linear.root < 0).any()
-        rates = np.nan_to_num(kinetics.rates(np.where(inside[:, None], states, states.clip(0))))
+        negative = kinetics.negative(states)
+        inside = ~negative.any(-1)
+        rates = np.nan_to_num(kinetics.rates(np.where(negative, 0, states)))
         woken = (rates[inside][:, still] > 0).any(0)
         if woken.any():  # a reaction that the approximation takes never to fire
             errors += abs(kinetics.parts.drift.matrix[:, np.flatnonzero(still)[woken]]).sum(1) > 0
@@ -185,7 +185,7 @@ def _linear_outputs(world: World, names: tuple[str, ...]) -> Fitness:
     species = [at for at, s in enumerate(world.kinetics.species) if s in read and linear.sd[at] > 0]
     spread, errors = np.sqrt(readings.covariance.diagonal()), np.zeros(len(names))
     for states in _lines(linear, np.array(species, dtype=int)):
-        values = np.nan_to_num(readings.at(states.clip(0)))
+        values = np.nan_to_num(readings.at(np.where(world.kinetics.negative(states), 0, states)))
         straight = (
             readings.mean + (states - linear.mean)[:, linear.independent] @ readings.gradient.T
         )

@@ -1,4 +1,4 @@
-"""An amount or an effect of a few molecules, as a count with the mean, the variance and the sign that it has."""
+"""An amount or an effect of a few molecules, as a count with its mean, variance and sign."""
 
 import numpy as np
 from scipy import special

@@ -117,4 +117,5 @@ def _round(
 def _coordinates(joint: CoupledNoise, world: int, sds: np.ndarray) -> np.ndarray:
     """The counts that a world's other species follow from, and that are still uncertain."""
     independent = joint.worlds[world].independent
-    return independent[(sds[independent] > CERTAIN) & joint.whole]
+    counts = ~joint.worlds[world].kinetics.parts.signed & joint.whole
+    return independent[((sds > CERTAIN) & counts)[independent]]

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ...equations import CLOCK
 from ...errors import NoEquilibriumError
 from ...interventions import restarted
 from ...numerics.fates import doubtful_fate, may_escape
@@ -15,9 +15,9 @@ from ...progress import waiting
 from ...questions.history import settled_worlds
 from ...questions.question import Question
 from ...questions.worlds import World
+from ...simulator import Simulator
 from ..protocol import TooCostlyError
 from .costs import seconds_for_event
-from .runs import run_from
 from .stationarity import is_drifting, remembers
 
 FEWEST_RUNS = 200  # to tell whether the law still changes
@@ -40,11 +40,15 @@ class Ensemble:
 
     def advance(self, times: Any) -> np.ndarray:
         """The amounts at some times from now, as (run, time, world, species). Now moves to the last."""
-        paths = run_from(self.question, self.settings, times, self.runs)
-        self.settings = [
-            replace(setting, values=setting.values | dict(zip(self.names, end.T, strict=True)))
-            for setting, end in zip(self.settings, paths[:, -1].swapaxes(0, 1), strict=True)
-        ]
+        question, now = self.question, self.settings[0].values[CLOCK]
+        paths, self.settings = Simulator(self.worlds[0].equations).advance(
+            self.settings,
+            now + np.array(times),
+            self.runs,
+            question.random,
+            species=self.names,
+            spread=question.spread,
+        )
         return paths
 
     def split(self, other: World) -> None:
@@ -52,14 +56,16 @@ class Ensemble:
         (factual,), (setting,) = self.worlds, self.settings
         state = {name: setting.values[name] for name in self.names}
         twin = restarted(other.equations, other.setting, other.actions, factual.actions, state)
+        twin.values[CLOCK] = setting.values[CLOCK]
         self.worlds, self.settings = (factual, other), [setting, twin]
 
     @waiting("Running until the law stops changing")
     def settle(self) -> np.ndarray:
         """Run for ever longer until the law is the same at two looks. Returns the state at the second."""
-        first = duration = max(_first_look(world) for world in self.worlds)
-        relaxation = max(_relaxation_time(world) for world in self.worlds)
-        escapes = any(w.settles and _may_escape(w) for w in self.worlds)
+        finals = [world.final for world in self.worlds]
+        first = duration = max(map(_first_look, finals))
+        relaxation = max(map(_relaxation_time, finals))
+        escapes = any(world.settles and _may_escape(world) for world in finals)
         before, elapsed = self.advance([duration])[:, 0], duration
         for _ in range(MOST_DOUBLINGS):
             self._check_cost(before, duration)
@@ -77,7 +83,9 @@ class Ensemble:
         raise _unsettled(elapsed)
 
     def _check_cost(self, state: np.ndarray, duration: float) -> None:
-        rates = (world.kinetics.rates(state[:100, at]) for at, world in enumerate(self.worlds))
+        rates = (
+            world.final.kinetics.rates(state[:100, at]) for at, world in enumerate(self.worlds)
+        )
         events = self.runs * duration * sum(abs(np.nan_to_num(own)).sum(-1).mean() for own in rates)
         if events * seconds_for_event(self.worlds[0].equations) > self.question.patience:
             raise _unsettled(duration)
@@ -112,7 +120,7 @@ def _relaxation_time(world: World) -> float:
 
 def _first_look(world: World) -> float:
     settled = world.burn_in if world.settles else 0
-    return max(settled, 5 * _relaxation_time(world))
+    return (world.ending.time if world.ending else 0) + max(settled, 5 * _relaxation_time(world))
 
 
 def at_equilibrium(question: Question, runs: int) -> tuple[list[Ensemble], np.ndarray]:
@@ -137,6 +145,13 @@ def at_equilibrium(question: Question, runs: int) -> tuple[list[Ensemble], np.nd
         rest.split(question.counterfactual)
     rest.spacing = pilot.spacing
     return [pilot, rest], np.concatenate([state, rest.advance(pilot.durations[-1:])[:, 0]])
+
+
+def time_of_equilibrium(question: Question) -> float:
+    """A time by which runs through a network's events have a law that no longer changes."""
+    pilot = Ensemble(question, question.worlds, PILOT_RUNS)
+    pilot.settle()
+    return pilot.durations[0]
 
 
 def _has_fates(question: Question) -> bool:
