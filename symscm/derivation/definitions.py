@@ -10,14 +10,11 @@ from typing import Any
 import sympy
 
 from symscm.derivation.context import Numbers, value
+from symscm.derivation.factoring import shortest
 from symscm.derivation.names import Names
 from symscm.network.algebra import ZERO, by_name, size, slope
 
 LARGEST_WRITTEN_OUT = 150  # nodes in a formula that is shown in full
-LARGEST_FACTORED = 600  # nodes in a formula that is tried for a shorter form
-LARGEST_EXACT_NUMBER = 10  # nodes; a longer one is given as a decimal
-LARGEST_DENOMINATOR = 10**6  # of a decimal in a rate law that is factored as a fraction
-MOST_TERMS = 150  # in a polynomial that is factored; the cost grows steeply
 
 
 class SingularError(ArithmeticError):
@@ -196,42 +193,3 @@ class Definitions:
 _SERIAL = (
     itertools.count()
 )  # SymPy tells functions apart by name, and a model's may be no identifier
-
-
-def shortest(formula: sympy.Expr) -> sympy.Expr:
-    """The formula or its factored form, whichever is shorter."""
-    if formula.is_number:
-        return formula if size(formula) <= LARGEST_EXACT_NUMBER else formula.evalf()
-    if size(formula) > LARGEST_FACTORED or not formula.is_rational_function():
-        return formula
-    decimals = {x: sympy.Rational(str(float(x))) for x in formula.atoms(sympy.Float)}
-    if any(decimal.q > LARGEST_DENOMINATOR for decimal in decimals.values()):
-        return formula
-    fraction = sympy.together(formula.xreplace(decimals))
-    bases = (factor.as_base_exp()[0] for factor in sympy.Mul.make_args(fraction))
-    if any(_terms(base) > MOST_TERMS for base in bases):
-        return formula
-    return min(_without_leading_minus(sympy.factor(fraction)), formula, key=size)
-
-
-def _without_leading_minus(product: sympy.Expr) -> sympy.Expr:
-    """Turns -a/(b - c) into a/(c - b)."""
-    if not product.is_Mul or not product.could_extract_minus_sign():
-        return product
-    for factor in product.args:
-        base, power = factor.as_base_exp()
-        if base.is_Add and power.is_odd:
-            return -(product / factor) * (-base) ** power
-    return product
-
-
-def _terms(polynomial: sympy.Expr) -> int:
-    """A bound on the number of terms once it is expanded."""
-    if polynomial.is_Add:
-        return sum(map(_terms, polynomial.args))
-    if polynomial.is_Mul:
-        return math.prod(map(_terms, polynomial.args))
-    if polynomial.is_Pow and polynomial.exp.is_Integer:
-        power = abs(int(polynomial.exp))
-        return math.comb(_terms(polynomial.base) + power - 1, power)
-    return 1

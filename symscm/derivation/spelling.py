@@ -17,6 +17,7 @@ GREEK = re.compile(
     "rho|[Ss]igma|tau|upsilon|[Pp]hi|chi|[Pp]si|[Oo]mega"
 )
 _WORD = re.compile("[A-Za-z][A-Za-z0-9]*")
+_INDEX = re.compile("[0-9]+[a-z]?")
 _NUMBERED = re.compile(rf"([A-Za-z]|{GREEK.pattern})([0-9][A-Za-z0-9]*)")
 _IN_TEXT = {c: f"\\{c}" for c in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
@@ -76,7 +77,7 @@ def _split(name: str, numbered: bool) -> list[str]:
 def latex_word(word: str) -> str:
     if GREEK.fullmatch(word):
         return f"\\{word}"
-    if word.isascii() and (word.isdigit() or len(word) == 1 and word.isalpha()):
+    if word.isascii() and (_INDEX.fullmatch(word) or len(word) == 1 and word.isalpha()):
         return word
     return _upright(word)
 

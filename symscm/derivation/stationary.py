@@ -11,7 +11,8 @@ from typing import Any
 import sympy
 
 from symscm.derivation.context import Context, is_affine
-from symscm.derivation.definitions import Definitions, Named, SingularError, shortest
+from symscm.derivation.definitions import Definitions, Named, SingularError
+from symscm.derivation.factoring import shortest
 from symscm.derivation.families import binomial, complex_balanced
 from symscm.derivation.linearisation import Covariances, Structure, World, initial_numbers
 from symscm.derivation.mechanism import Mechanism

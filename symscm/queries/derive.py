@@ -11,6 +11,7 @@ from symscm.derivation import Derivation, Fluctuations, SteadyStateSummary, deri
 from symscm.derivation.graphs import is_off_state
 from symscm.derivation.joining import step_size
 from symscm.network import Network, Pool
+from symscm.queries.last_event import after_last_event
 from symscm.queries.modules import check_network
 from symscm.queries.worlds import World, world_of
 from symscm.runtime.errors import NoEquilibriumError

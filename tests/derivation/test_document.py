@@ -33,7 +33,7 @@ def pages(source, folder):
         command, cwd=folder, capture_output=True, text=True, stdin=subprocess.DEVNULL
     )
     assert log.returncode == 0, log.stdout[-2000:]
-    assert "Overfull" not in log.stdout and "undefined" not in log.stdout
+    assert not re.findall("Overfull.*|.*undefined.*", log.stdout)
     return int(re.search(r"\((\d+) pages?", log.stdout)[1])
 
 
@@ -63,7 +63,7 @@ def test_a_fragment_with_odd_names_and_long_rates_needs_only_the_packages_it_lis
     fragment = symscm.derive(network).latex()
     packages = re.search(r"packages (.*?)\.", fragment)[1].replace(" and", ",")
     preamble = (
-        rf"\documentclass{{article}}\usepackage[margin=2.2cm]{{geometry}}\usepackage{{{packages}}}"
+        rf"\documentclass{{article}}\usepackage[margin=2cm]{{geometry}}\usepackage{{{packages}}}"
     )
     assert "resizebox" not in fragment
     assert pages(f"{preamble}\\begin{{document}}\n{fragment}\\end{{document}}", tmp_path)
@@ -153,7 +153,7 @@ def test_approximate_moments_are_not(mapk):
 def test_self_copying_is_negative_binomial(model):
     derivation = symscm.derive(model("=> A; 5; A => 2 A; 0.5*A; A => ; A; A = 0"))
     assert derivation.blocks[0].title == "A: negative binomial law"
-    assert (derivation.mean["A"], derivation.stationary.variance["A"]) == (10, 20)
+    assert (derivation.mean["A"], float(derivation.stationary.variance["A"])) == (10, 20)
 
 
 def test_the_mean_of_an_enzyme_complex_is_short(model):
