@@ -54,6 +54,7 @@ class Derivation:
         totals: The conserved totals, as sums of initial amounts.
         theta: By species, the chance that a molecule is in that state, given the parents.
         mean: By species, given the parents.
+        scope: For which time all this holds, where the network has events.
     """
 
     context: Context
@@ -63,6 +64,7 @@ class Derivation:
     totals: Table
     theta: Table
     mean: Table
+    scope: str = ""
 
     @property
     def network(self) -> Network:
@@ -102,6 +104,7 @@ class Derivation:
             [block.mechanism for block in self.scm_blocks],
             self.partition,
             self.stationary if self.has_moments else None,
+            self.scope,
         )
 
     @cached_property

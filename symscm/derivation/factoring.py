@@ -37,6 +37,11 @@ def shortest(formula: sympy.Expr) -> sympy.Expr:
         powers = _powers(formula, PolyRing(by_name(formula.free_symbols), sympy.QQ))
     except _UnsuitableError:
         return formula
+    bases = (base for base, power in powers.items() if power)
+    if sum(1 + sum(map(bool, term)) for base in bases for term in base.monoms()) > 2 * size(
+        formula
+    ):
+        return formula  # factoring its small parts further would not make up for that
     product = sympy.Mul(*(f**power for base, power in powers.items() for f in _factors(base)))
     return min(_without_leading_minus(product), formula, key=size)
 

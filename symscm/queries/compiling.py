@@ -42,7 +42,7 @@ def generate(network: Network, folder: str | os.PathLike[str] = "generated") -> 
         sources = {"gillespie.py": simulator_source(network)}
     try:
         final = after_last_event(network)
-        derivation = derive(final)
+        derivation = derive(network)
     except SymscmError as refusal:
         warn(f"Only the simulator was generated. {refusal}")
     else:

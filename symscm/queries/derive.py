@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,31 +15,45 @@ from symscm.network import Network, Pool
 from symscm.queries.last_event import after_last_event
 from symscm.queries.modules import check_network
 from symscm.queries.worlds import World, world_of
-from symscm.runtime.errors import NoEquilibriumError
+from symscm.runtime.errors import NoEquilibriumError, listing
 from symscm.runtime.interventions import Do
 from symscm.runtime.numerics.roots import growth_rates
 from symscm.runtime.numerics.steady_state import NegativeAmountError
 from symscm.runtime.progress import waiting
 
-NUDGE, NUDGE_FROM_ZERO = (
-    0.01,
-    1e-30,
-)  # "a little more" of a parent: relative, and where it is absent
+NUDGE = 0.01  # how much more of a parent is "a little more"
+NUDGE_FROM_ZERO = 1e-30  # and of one that is absent
 
 
 def derive(network: Network) -> Derivation:
     """Each pool's equilibrium law and the moments, with every step.
 
     A network with no equilibrium is refused. One with bare symbols for rates or totals is derived
-    without that check, and without the choices that need numbers.
+    without that check, and without the choices that need numbers. One with events is derived for
+    the time after the last of them.
     """
     check_network(network)
     with waiting("Deriving"):
-        return (
-            _without_numbers(network)
-            if network.unvalued
-            else _derivation(network, world_of(network))
-        )
+        final = after_last_event(network)
+        if final is not network:
+            return _after_events(network, final)
+        if network.unvalued:
+            return _without_numbers(network)
+        return _derivation(network, world_of(network))
+
+
+@functools.lru_cache(maxsize=16)
+def _after_events(network: Network, final: Network) -> Derivation:
+    ending = world_of(network).final.ending
+    if ending is None:  # only outputs read time
+        return derive(final)
+    scope = (
+        f"All this is for the time after the last event or switch, which is at time {ending.time:.6g} "
+        "on the deterministic path. Constants and totals have the values that they have then."
+    )
+    if ending.armed:
+        scope += f" Fluctuations may still set off {listing(ending.armed)}, which is left out."
+    return replace(derive(final), scope=scope)
 
 
 def derivation_for(network: Network, do: Do | None = None) -> Derivation:

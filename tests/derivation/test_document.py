@@ -165,6 +165,22 @@ def test_the_mean_of_an_enzyme_complex_is_short(model):
     assert str(derivation.mean["C"]) == str(derivation.stationary.mean["C"]) == "k1/k_cat"
 
 
+def test_a_model_with_events_is_derived_for_the_time_after_them(model):
+    network = model("=> X; k; X => ; X; k = 10; X = 0; E1: at (time > 5): k = 2")
+    moments = symscm.derive(network).stationary
+    assert (str(moments.mean["X"]), moments.evaluate(moments.variance["X"])) == ("k", 2)
+    assert "after the last event or switch, which is at time 5" in words(network)
+
+
+def test_a_continuous_variable_has_no_noise_of_its_own(model):
+    network = model("=> X; 50; X => ; X; u' = X - 5*u; w' = -2 - w; X = 0; u = 0; w = 0")
+    derivation = symscm.derive(network)
+    assert "carry no reaction noise" in words(network)
+    assert [block.mechanism.family for block in derivation.blocks][1:] == ["deterministic"] * 2
+    assert (derivation.stationary.mean["w"], derivation.stationary.variance["w"]) == (-2, 0)
+    assert derivation.stationary.variance["u"] == sympy.Rational(50, 5 * 6)
+
+
 def test_a_long_sum_breaks_between_its_terms():
     terms = [rf"k_{{{n}}} \, \frac{{a + b}}{{c}} \, X" for n in range(20)]
     lines = breaking.lines(" + ".join(terms), 40)

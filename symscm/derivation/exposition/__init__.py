@@ -21,13 +21,14 @@ def sections(
     joined: Sequence[Mechanism],
     partition: Partition,
     stationary: Stationary | None,
+    scope: str,
 ) -> list[Section]:
     """The whole text. ``joined`` has the blocks of the SCM."""
     shown = laws.shown_mechanisms(joined)
     return [
         network.graph_section(context, graph),
         network.reactions_section(context),
-        network.master_equation_section(context),
+        network.master_equation_section(context, scope),
         laws.lemmas_section(context, shown),
         moments.section(context, stationary, partition),
         laws.scm_section(context, joined, partition),

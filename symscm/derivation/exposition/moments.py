@@ -217,7 +217,7 @@ def _exactness(
         if species in free and species.name not in stationary.exact_variances
     ]
     if known:
-        note = "For <species>, the true moments are those of the exact law in the section before."
+        note = "For <species>, the true moments are those of the exact law above."
         yield prose(note, species=known)
     fluctuations, amounts = context.summary.fluctuations, context.summary.equilibrium
     if fluctuations is None:

@@ -150,8 +150,8 @@ def _names_in_code(context: Context) -> Iterator[Element]:
         yield Tabular(("Name", "Identifier"), tuple(rows), True)
 
 
-def master_equation_section(context: Context) -> Section:
-    notes = [Paragraph((note,)) for note in context.summary.notes]
+def master_equation_section(context: Context, scope: str) -> Section:
+    notes = [Paragraph((note,)) for note in (*context.summary.notes, scope) if note]
     continuous = prose(
         "A continuous variable's derivative enters <eq expectation> as the rate of a reaction that "
         "adds 1 to it. In <eq master equation> it adds a drift, which is not shown, and no jumps."

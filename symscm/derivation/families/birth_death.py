@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import sympy
 
 from symscm.derivation.context import Context
-from symscm.derivation.factoring import shortest
 from symscm.derivation.document import Element, Equation, Equations, Flow, display, prose
+from symscm.derivation.factoring import shortest
 from symscm.derivation.families.poisson import independent_poissons
 from symscm.derivation.hypergeometric import Term, hypergeometric_term
 from symscm.derivation.mechanism import Formulas, Lemma, Mechanism, Quantity, Site, Solver
