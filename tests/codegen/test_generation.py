@@ -14,7 +14,7 @@ from hypothesis import given, strategies as st
 import symscm
 from symscm import Network, Reaction, SymscmError, SymscmWarning, storage
 from symscm.io.examples import EXAMPLES
-from tests.packages import import_file, python
+from tests.packages import generated, import_file, python
 
 GENERATED = Path(__file__).parents[2] / "generated"
 TYPED = """
@@ -56,7 +56,7 @@ def test_the_committed_output_is_fresh_under_any_hash_seed(tmp_path, hash_seed):
         assert not difference, f"Run `make generated`.\n{difference[:3000]}"
 
 
-def test_a_typed_network_works_without_symscm_under_any_module_name(model, tmp_path):
+def test_a_typed_network_works_without_symscm(model, tmp_path):
     package = symscm.generate(model(TYPED, "my-pathway"), tmp_path / "generated")
     assert package.name == "my_pathway"
     blocked = (
@@ -71,17 +71,9 @@ def test_a_typed_network_works_without_symscm_under_any_module_name(model, tmp_p
         "print(scm.counterfactual({'Rs': 40, 'Kinp': 89, 'mRNA': 40}, {'L': 0.5}, "
         "seed=0)['mRNA'].mean().item()); scm.model()"
     )
-    by_path = (
-        "import importlib.util as u; s = u.spec_from_file_location('made_up', 'gillespie.py'); "
-        "gillespie = u.module_from_spec(s); s.loader.exec_module(gillespie)\n"
-    )
-    means = python(blocked + by_path + run, cwd=package).split()
-    means += python(
-        blocked + "from generated.my_pathway import gillespie, scm\n" + run + question, cwd=tmp_path
-    ).split()
-    means += python(blocked + "import gillespie\n" + run, cwd=package).split()
-    assert len({means[0], means[1], means[3]}) == 1
-    assert list(map(float, means)) == pytest.approx([18] * 4, abs=1)
+    imports = "from generated.my_pathway import gillespie, scm\n"
+    means = python(blocked + imports + run + question, cwd=tmp_path).split()
+    assert list(map(float, means)) == pytest.approx([18] * 2, abs=1)
 
 
 def test_the_compiled_loop_is_cached_and_serves_any_rates(mapk, tmp_path):
@@ -111,11 +103,11 @@ def test_two_processes_generate_and_compile_at_once(tmp_path):
     assert contents(tmp_path / "igf") == contents(GENERATED / "igf")
 
 
-def test_a_file_embeds_only_what_it_needs():
-    plain, loop = (
-        (GENERATED / name / "scm.py").read_text("utf-8") for name in ("mapk", "feedback")
+def test_a_package_has_only_the_solvers_that_it_needs():
+    plain, gene = (
+        generated(name) / "_runtime" / "scm" / "master.py" for name in ("mapk", "telegraph")
     )
-    assert "class Gaussian" in loop and "class Gaussian" not in plain and "class Chain" not in loop
+    assert gene.exists() and not plain.exists()
 
 
 @pytest.mark.parametrize("text", ["mine = 1\n", None])
@@ -170,7 +162,10 @@ def test_without_an_equilibrium_only_the_simulator_is_written(model, tmp_path):
     symscm.generate(model("=> X; 1; X => ; X; X = 0"), tmp_path)
     with pytest.warns(SymscmWarning, match="Only the simulator.*grows"):
         package = symscm.generate(model("=> X; 1; X = 0"), tmp_path)
-    assert set(contents(package)) == {"__init__.py", "gillespie.py"}
+    assert {name for name in contents(package) if "/" not in name} == {
+        "__init__.py",
+        "gillespie.py",
+    }
 
 
 def test_the_cache_is_private_and_tied_to_the_build(tmp_path, monkeypatch):

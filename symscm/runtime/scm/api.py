@@ -1,20 +1,18 @@
 """The calls of scm.py. Their arguments are documented there."""
 
 import functools
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import plain
 from ..errors import SymscmError, check_count, listing, unknown_name
-from ..interventions import Actions, Do, both_worlds, by_names, value_of, with_value
+from ..interventions import Actions, Do, both_worlds, by_names, value_of
 from ..model import Model
 from ..observations import Noise, completed, read_observations
-from ..questions.draws import alike_rows, compact
+from ..questions.draws import compact
 from ..verdicts import Outcome
 from . import abduction as steps
 from .abduction import SVI_STEPS, Counterfactual
@@ -24,6 +22,7 @@ from .mechanisms import METHODS, Intervened, Mechanisms
 from .models import amounts_as_sites, noise_as_sites
 from .noise import generator_for
 from .particles import Abduction
+from .per_cell import alike_cells, for_each, has_vectors, in_order, longest
 from .totals import Amounts
 
 
@@ -48,9 +47,8 @@ class StructuralModel:
         return noise_as_sites(self.mechanisms.under(do, method))
 
     def means(self, do: Do | None) -> Amounts:
-        return evaluate(
-            self.mechanisms.under(do, "gaussian"), lambda name, assignment: assignment.mean
-        )
+        scm = self.mechanisms.under(do, "gaussian")
+        return evaluate(scm, lambda name, assignment: assignment.mean)
 
     def assign(self, noise: Mapping[Any, Any], do: Do | None, method: str) -> Amounts:
         given, used = by_names(noise), set()
@@ -102,12 +100,12 @@ class StructuralModel:
         random, actions = generator_for(seed), by_names(do)
         if self._runs_directly(method, actions):
             return steps.sample(self._for_draws(do, method, per_cell=False), draws, random)
-        table: dict[str, np.ndarray] = defaultdict(lambda: np.empty(draws))
-        for rows, (own,) in _alike(draws, actions):
+        places, parts = [], []
+        for rows, (own,) in alike_cells(draws, actions):
             (world,) = self._model.sample(len(rows), own, method, random).worlds
-            for name, values in world.items():
-                table[name][rows] = np.ravel(values)
-        return {name: torch.from_numpy(values) for name, values in table.items()}
+            places.append(rows)
+            parts.append({name: _tensor_of(x, (1, len(rows)))[0] for name, x in world.items()})
+        return in_order(parts, places)
 
     def counterfactual(
         self,
@@ -142,28 +140,33 @@ class StructuralModel:
             **options,
         )
         _check_data_have_no_gradient(observed)
-        if not _has_vectors(before, after):
-            return _as_tensors(ask(observed, after, given=before), draws)
-        seen = read_observations(self.mechanisms.network.readable, observed, noise)
-        cells = max(
-            seen.cells, *(plain(value_of(x)).size for x in (*before.values(), *after.values()))
-        )
-        columns = {name: _for_each(name, values, cells) for name, values in seen.values.items()}
+        if has_vectors(before, after):
+            return self._by_groups(ask, observed, before, after, draws)
+        outcome = ask(observed, after, given=before)
+        return _as_tensors(outcome, (outcome.cells, draws))
+
+    def _by_groups(
+        self, ask: Callable[..., Outcome], observed: Any, given: Actions, do: Actions, draws: int
+    ) -> Counterfactual:
+        """Ask once for each group of cells that have the same values of ``given`` and ``do``."""
+        seen = read_observations(self.mechanisms.network.readable, observed, 0.0)
+        cells = max(seen.cells, longest(given, do))
+        columns = {name: for_each(name, values, cells) for name, values in seen.values.items()}
         places, parts = [], []
-        for rows, (own_given, own_do) in _alike(cells, before, after):
-            own = {name: values[rows] for name, values in columns.items()}
+        for rows, (own_given, own_do) in alike_cells(cells, given, do):
+            outcome = ask({name: x[rows] for name, x in columns.items()}, own_do, given=own_given)
             places.append(rows)
-            parts.append(_as_tensors(ask(own, own_do, given=own_given), draws, len(rows)))
-        return _in_order(parts, np.argsort(np.concatenate(places)))
+            parts.append(_as_tensors(outcome, (len(rows), draws)))
+        factual = in_order([part.factual for part in parts], places)
+        sizes = in_order([{"size": part.effective_size} for part in parts], places)["size"]
+        methods = dict.fromkeys(name for part in parts for name in part.method.split("+"))
+        return Counterfactual(in_order(parts, places), factual, sizes, "+".join(methods))
 
     def _runs_directly(self, method: str, *actions: Actions) -> bool:
         """Whether the mechanisms answer by themselves. The library's route takes only plain numbers."""
         if method in METHODS:
-            return (
-                bool(self.mechanisms.edits.mechanisms())
-                or _has_vectors(*actions)
-                or _has_gradient(*actions)
-            )
+            edited = bool(self.mechanisms.edits.mechanisms())
+            return edited or has_vectors(*actions) or _has_gradient(*actions)
         self.mechanisms.edits.check_reactions_are_current(method)
         if _has_gradient(*actions):
             raise _no_gradient(method)
@@ -184,10 +187,8 @@ def _no_gradient(method: str) -> SymscmError:
 
 
 def _has_gradient(*tables: Mapping[Any, Any]) -> bool:
-    values = (value_of(value) for table in tables for _, value in table.items())
-    return torch.is_grad_enabled() and any(
-        getattr(x, "requires_grad", False) is True for x in values
-    )
+    values = (value_of(value) for table in tables for value in table.values())
+    return torch.is_grad_enabled() and any(x.requires_grad for x in values if torch.is_tensor(x))
 
 
 def _check_data_have_no_gradient(observed: Any) -> None:
@@ -197,57 +198,11 @@ def _check_data_have_no_gradient(observed: Any) -> None:
         )
 
 
-def _has_vectors(*tables: Actions) -> bool:
-    return any(plain(value_of(action)).ndim for table in tables for action in table.values())
-
-
-def _for_each(name: str, value: Any, count: int) -> np.ndarray:
-    values = plain(value).reshape(-1)
-    if len(values) not in (1, count):
-        raise SymscmError(
-            f"{name} has {len(values)} values. Give one, or one for each of {count} cells."
-        )
-    return np.broadcast_to(values, count)
-
-
-def _alike(count: int, *tables: Actions) -> Iterator[tuple[np.ndarray, list[Actions]]]:
-    """Cells whose actions are the same, group by group, and those actions as single numbers."""
-    vectors = [
-        {k: _for_each(k, value_of(x), count) for k, x in table.items() if plain(value_of(x)).ndim}
-        for table in tables
-    ]
-    columns = [values for table in vectors for values in table.values()]
-    for rows in alike_rows(np.array(columns, float).reshape(-1, count).T):
-        yield (
-            rows,
-            [
-                table
-                | {name: with_value(table[name], values[rows[0]]) for name, values in own.items()}
-                for table, own in zip(tables, vectors, strict=True)
-            ],
-        )
-
-
-def _as_tensors(outcome: Outcome, draws: int, cells: int | None = None) -> Counterfactual:
-    shape = (cells or outcome.cells, draws)
-    factual, other = (
-        {name: _tensor_of(values).expand(shape) for name, values in world.items()}
-        for world in outcome.worlds
-    )
+def _as_tensors(outcome: Outcome, shape: tuple[int, int]) -> Counterfactual:
+    factual, other = ({k: _tensor_of(x, shape) for k, x in each.items()} for each in outcome.worlds)
     return Counterfactual(other, factual, tensor(outcome.support).expand(shape[0]), outcome.method)
 
 
-def _tensor_of(values: np.ndarray) -> Tensor:
+def _tensor_of(values: np.ndarray, shape: tuple[int, int]) -> Tensor:
     """It shares the array's memory where it may."""
-    return torch.from_numpy(np.require(compact(values), float, "W"))
-
-
-def _in_order(parts: list[Counterfactual], order: np.ndarray) -> Counterfactual:
-    def gathered(tables: list[Any]) -> Amounts:
-        return {name: torch.cat([table[name] for table in tables])[order] for name in tables[0]}
-
-    sizes = torch.cat([part.effective_size for part in parts])[order]
-    method = "+".join(dict.fromkeys(name for part in parts for name in part.method.split("+")))
-    return Counterfactual(
-        gathered(parts), gathered([part.factual for part in parts]), sizes, method
-    )
+    return torch.from_numpy(np.require(compact(values), float, "W")).expand(shape)

@@ -56,8 +56,8 @@ class Chain(Count):
         kinetics = self.cases.at((slice(None), None), gradient)
         amounts = kinetics.start + floats(jumps[..., None] * self.jump, kinetics.start)
         rates = kinetics.rates(amounts.clip(0))
-        columns = [*np.moveaxis(plain(amounts), -1, 0), *np.moveaxis(plain(kinetics.fixed), -1, 0)]
-        values = dict(zip((*kinetics.species, *kinetics.parts.fixed), columns, strict=True))
+        values = dict(zip(self.cases.names, plain(self.cases.table).T[..., None], strict=True))
+        values |= zip(kinetics.species, np.moveaxis(plain(amounts), -1, 0), strict=True)
         totals = [0 * amounts[..., 0]] * 2
         for at, reaction in enumerate(kinetics.parts.reactions):
             ready = (plain(amounts) >= 0).all(-1)

@@ -66,20 +66,23 @@ class Cases:
 
     def __init__(self, solver: Solver) -> None:
         self.kinetics = Kinetics(solver.equations, solver.setting, solver.species)
-        table = stack([*self.kinetics.start.unbind(-1), *self.kinetics.fixed.unbind(-1)])
+        known = [*solver.species, *self.kinetics.parts.fixed]
+        self.names = list(dict.fromkeys([*known, *read_by(solver.equations, solver.species)]))
+        table = stack([solver.setting.values[name] for name in self.names])
         self.shape, table = table.shape[:-1], table.reshape(-1, table.shape[-1])
         if table.requires_grad:
             self.place = np.arange(len(table))
         else:  # NumPy is quicker on small arrays
             kept, self.place = distinct(*plain(table).T)
             table = plain(table)[kept]
-        self.table, self.count = table, len(table)  # initial amounts, then what stays fixed
+        self.table, self.count = table, len(table)  # as (case, name)
 
     def at(self, rows: Array, gradient: bool = False) -> Kinetics:
         """The rate equations of some cases; in NumPy, unless a ``gradient`` is wanted."""
         table = (self.table if gradient else plain(self.table))[rows]
         kinetics, size = copy.copy(self.kinetics), len(self.kinetics.species)
-        kinetics.start, kinetics.fixed = table[..., :size], table[..., size:]
+        kinetics.start = table[..., :size]
+        kinetics.fixed = table[..., size : size + len(kinetics.parts.fixed)]
         return kinetics
 
     def spread(self, values: Array) -> Tensor:

@@ -136,3 +136,8 @@ def test_the_scm_of_a_network_with_events_is_that_after_the_last_one(model):
     assert_follows(cells["X"], stats.poisson(12))
     assert_follows(cells["Y"], stats.poisson(7))
     assert not hasattr(scm.pyro_model.DEFAULTS, "dose")
+
+
+def test_a_chain_stops_without_a_catalyst_that_its_law_does_not_read(model):
+    scm = scm_of(model("=> E; 90; E => ; E; E => E + X; 6; X => ; X^2/(X + 1e-9); E = 1; X = 0"))
+    assert [scm.means({"E": amount})["X"].item() for amount in (0, 2)] == pytest.approx([0, 6])
