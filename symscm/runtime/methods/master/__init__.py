@@ -13,6 +13,7 @@ from ...questions.question import Answer, Question
 from ...questions.worlds import World
 from ..protocol import Fitness, TooCostlyError
 from . import costs, drawing, weighing
+from .fractions import nearest_counts
 
 
 def _gives_way(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,6 +36,10 @@ class MasterMethod:
         for world in question.worlds:
             if world.uncountable:
                 return Fitness.none("the amounts are not whole molecules", world.uncountable)
+        for name in question.seen.values.keys() & question.factual.equations.outputs:
+            if not question.seen.noise[name] and (question.seen.values[name] % 1 > 0).any():
+                reason = f"the reading of {name} need not be that of any whole counts"
+                return Fitness.none(reason, f"Give the measurement error of {name} with noise=.")
         return _fitness(question.factual)
 
     def cost(self, question: Question) -> float:
@@ -48,11 +53,11 @@ class MasterMethod:
 
     @_gives_way
     def log_likelihood(self, world: World, seen: Observations) -> np.ndarray:
-        return weighing.log_likelihood(world, seen)
+        return weighing.log_likelihood(world, nearest_counts(world, seen))
 
     @_gives_way
     def tail_probability(self, world: World, seen: Observations) -> np.ndarray:
-        return weighing.tail_probability(world, seen)
+        return weighing.tail_probability(world, nearest_counts(world, seen))
 
 
 @functools.lru_cache(maxsize=64)

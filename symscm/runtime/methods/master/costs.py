@@ -6,7 +6,7 @@ import math
 from ...errors import NoEquilibriumError, SymscmError
 from ...numerics.kinetics import Kinetics
 from ...numerics.master import WORK_PER_SECOND
-from ...numerics.master.histories import EVENT_WORK, REACTION_WORK
+from ...numerics.master.histories import EVENT_WORK, REACTION_WORK, TYPICAL_MEMORY
 from ...numerics.master.limits import MOST_STATES
 from ...numerics.master.size import MOST_DIRECTIONS, states_around
 from ...questions.history import settled_worlds
@@ -17,7 +17,7 @@ SETUP_SECONDS = 0.1
 SECONDS_PER_STATE = 1.3e-5  # all rounds of growth together
 SECONDS_PER_DRAW = 1e-7
 TIMED_FACTOR = 4  # the way there counts too, and each round follows all of it
-TYPICAL_MEMORY = 12  # relaxation times
+
 # To find that memory takes some tens of solves, which factors make cheap in one or two directions.
 MEMORY_FACTORS = {1: 2, 2: 2}
 ITERATED_MEMORY_FACTOR = 10

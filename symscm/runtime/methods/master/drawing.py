@@ -1,5 +1,7 @@
 """Draws of each world, given what was seen of the first."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ...numerics.master import WORK_PER_SECOND, Distribution
@@ -7,6 +9,7 @@ from ...progress import waiting
 from ...questions.draws import joined
 from ...questions.question import Answer, Draws, Question
 from .costs import SECONDS_PER_STATE
+from .fractions import nearest_counts, restore_fractions
 from .solving import (
     FEW_STATES,
     Continuation,
@@ -14,6 +17,7 @@ from .solving import (
     check_possible,
     continuations,
     from_initial_state,
+    large,
 )
 
 LARGEST_LOSS = 0.01  # of twins that leave their states; beyond it the pairs are solved instead
@@ -21,6 +25,12 @@ LARGEST_LOSS = 0.01  # of twins that leave their states; beyond it the pairs are
 
 @waiting("Solving the master equation")
 def answer(question: Question) -> Answer:
+    found = _in_counts(replace(question, seen=nearest_counts(question.factual, question.seen)))
+    restore_fractions(question, found.worlds)
+    return found
+
+
+def _in_counts(question: Question) -> Answer:
     request = Request.of(question)
     if not question.continues or len(question.worlds) == 1:
         return _drawn(question, from_initial_state(request))
@@ -49,7 +59,7 @@ def _continued(question: Question, continuation: Continuation) -> Answer:
             if error < LARGEST_LOSS:
                 worlds = [_amounts(factual, 0, ends), _amounts(histories.other, 0, twins)]
                 return Answer(worlds, error_bound=error)
-    return _drawn(question, continuation.joint)
+    return _drawn(question, large(continuation))
 
 
 def _drawn(question: Question, found: Distribution) -> Answer:
@@ -63,5 +73,6 @@ def _drawn(question: Question, found: Distribution) -> Answer:
 
 def _amounts(found: Distribution, world: int, states: np.ndarray) -> Draws:
     """From the numbers of states, as (cell, draw)."""
-    inputs = set(found.chain.equations.inputs)
-    return {name: x[states] for name, x in found.amounts(world).items() if name not in inputs}
+    amounts = found.amounts(world)
+    kept = [*found.chain.equations.changing, *found.chain.timed_outputs]
+    return {name: amounts[name][states] for name in kept}

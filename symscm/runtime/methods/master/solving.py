@@ -134,7 +134,7 @@ def _branched(
     return chain, Start(pairs, probabilities[kept]).merged()
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=32)  # a surprising cell has about as many explanations
 def continuations(request: Request) -> list[tuple[np.ndarray, Continuation]]:
     """Where `do` meets cells at their equilibrium: those of each basin, and what becomes of them."""
     factual = equilibrium_of_cells(
@@ -156,27 +156,24 @@ class Continuation:
         self.chain, self.start = _branched(request, factual, probabilities, TOLERANCE, boost)
         self.states = estimated_states(self.chain)
 
-    def _solve(self, limits: Limits) -> Distribution:
+    def solve(self, limits: Limits) -> Distribution:
+        """The joint distribution of all worlds."""
         worlds = [landmarks_of(self.chain, world) for world in (0, 1)]
         forgotten = not self.request.mediators and all(world.forgets_start for world in worlds)
         start = None if forgotten else self.start
-        return equilibrium(self.chain, self.request.seen, start, COUPLED_TOLERANCE, limits)
+        return equilibrium(
+            self.chain, self.request.seen, start, COUPLED_TOLERANCE, limits, passes=1
+        )
 
     @functools.cached_property
     def small(self) -> Distribution | None:
         """The joint distribution, if its states are few."""
+        if self.states > FEW_STATES:
+            return None
         try:
-            return (
-                self._solve(replace(self.request.limits, states=FEW_STATES))
-                if self.states < FEW_STATES
-                else None
-            )
+            return self.solve(replace(self.request.limits, states=FEW_STATES))
         except TooManyStatesError:
             return None
-
-    @functools.cached_property
-    def joint(self) -> Distribution:
-        return self._solve(self.request.limits)
 
     @functools.cached_property
     def histories(self) -> Histories | None:
@@ -204,3 +201,8 @@ class Continuation:
         entered = chain.states_of([_entered(request, factual.chain, factual.states).values])
         entries = np.broadcast_to(other.projection.locate(entered), factual.projection.size)
         return Histories(replace(factual, probabilities=settled), other, entries.copy(), duration)
+
+
+@functools.lru_cache(maxsize=2)  # these may take much memory
+def large(continuation: Continuation) -> Distribution:
+    return continuation.solve(continuation.request.limits)

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from scipy import special
 
-from ...numerics.master import Chain, Equilibrium, Limits
+from ...numerics.master import Equilibrium, Limits
 from ...numerics.master.basins import equilibrium_of_cells
 from ...numerics.master.size import estimated_states
 from ...observations import Observations
@@ -20,7 +20,12 @@ SIMULATED_READINGS = 400
 
 
 def log_likelihood(world: World, seen: Observations) -> np.ndarray:
-    return _solved(world, seen).log_likelihood(seen)
+    return _log_likelihood(_request(world, seen))
+
+
+@functools.lru_cache(maxsize=1024)
+def _log_likelihood(request: Request) -> np.ndarray:
+    return _solve(request).log_likelihood(request.seen)
 
 
 def tail_probability(world: World, seen: Observations) -> np.ndarray:
@@ -28,7 +33,7 @@ def tail_probability(world: World, seen: Observations) -> np.ndarray:
 
     With measurement noise it is approximate: the log likelihood is given a chi-squared shape.
     """
-    found, tails = _solved(world, seen), np.empty(seen.cells)
+    found, tails = _solve(_request(world, seen)), np.empty(seen.cells)
     matching = found.matching(seen)
     logs = matching.log_likelihood(found.probabilities)
     for cells, noisy, class_of, _ in matching.patterns:
@@ -55,12 +60,12 @@ def _simulated_logs(found: Equilibrium, noise: dict[str, float]) -> np.ndarray:
     return found.log_likelihood(Observations(SIMULATED_READINGS, values, noise))
 
 
-def _solved(world: World, seen: Observations) -> Equilibrium:
-    return _solve(Request((world,), None, None, frozenset(), readings_of(seen), seen, Limits()))
+def _request(world: World, seen: Observations) -> Request:
+    return Request((world,), None, None, frozenset(), readings_of(seen), seen, Limits())
 
 
 @functools.lru_cache(maxsize=4)
 def _solve(request: Request) -> Equilibrium:
-    chain: Chain = request.chain()
+    chain = request.chain()
     limits = Limits() if estimated_states(chain) < FEW_STATES else Limits(rarest=RAREST)
     return equilibrium_of_cells(chain, request.seen, TOLERANCE, limits)

@@ -1,12 +1,13 @@
 """Which stable state each observed cell belongs to."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from ...observations import Observations
 from .chain import Chain
-from .distribution import Start
+from .distribution import Start, start_at
 from .landmarks import landmarks_of
 from .limits import Budget, Limits
 from .long_run import Equilibrium, equilibrium
@@ -19,6 +20,7 @@ UNREACHED = 1e-6
 SPREADING = 30
 # A state is in no basin if it is this many times likelier than those cells make it, as extinction is.
 UNEXPLAINED = 10
+LASTING = 1e-2  # a state that keeps less of its probability in one more pass is only passed through
 LEAST_SHARE = 1e-3  # of a cell's posterior, for a basin to count
 
 
@@ -31,7 +33,17 @@ def equilibrium_of_cells(
         return equilibrium(chain, seen, None, tolerance, limits)
     states = np.concatenate([chain.initial, world.stable_states], 1)
     weights = np.array([1, *np.full(states.shape[1] - 1, UNREACHED)])
-    return equilibrium(chain, seen, Start(states, weights).merged(), tolerance, limits)
+    found = equilibrium(chain, seen, Start(states, weights).merged(), tolerance, limits)
+    if found.passes == 1:
+        return found
+    # States that are only passed through hold no cell, unless they lie around a stable state.
+    probabilities, budget = found.probabilities, Budget(limits, chain.subject)
+    lasting = found.from_source(probabilities, budget) > LASTING * probabilities
+    probabilities = probabilities * lasting
+    if world.stable_states.size:
+        stable = found.projection.spread(*start_at(world.stable_states))
+        probabilities += UNREACHED * found.from_source(stable, budget)
+    return replace(found, probabilities=probabilities / probabilities.sum())
 
 
 def by_basin(

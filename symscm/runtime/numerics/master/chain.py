@@ -153,8 +153,14 @@ class Chain:
         return [r.name for r, _ in self.reactions if CLOCK in self.equations.reads(r.rate)]
 
     @property
+    def timed_outputs(self) -> list[str]:
+        """The outputs that do."""
+        outputs = self.equations.outputs
+        return [name for name, law in outputs.items() if CLOCK in self.equations.reads(law)]
+
+    @property
     def smooth_reactions(self) -> list[str]:
-        """Those of them that do not merely switch at set times."""
+        """The reactions whose propensities do more than switch at set times."""
         return [name for name in self.timed_reactions if name in self.equations.time_varying]
 
     def world(self, world: int) -> "Chain":

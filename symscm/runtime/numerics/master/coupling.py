@@ -42,8 +42,8 @@ class Marginals:
         """Give weight to the states from which an observed cell is reached within 1/rate."""
         if self.matching is not None:
             boost = self.matching.boost(self.factual.probabilities)
-            factors = Resolvent(self.factual.projection, rate, budget).factors
-            self.importance[:-1] = np.maximum(rate * factors.solve(boost, "T"), 1)
+            resolvent = Resolvent(self.factual.projection, rate, budget)
+            self.importance[:-1] = np.maximum(resolvent.ahead(boost, self.factual.probabilities), 1)
 
     def guide(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A pair is no likelier than its factual state, and matters as much as that does."""

@@ -106,7 +106,9 @@ class Growth:
             returns = search(known, keys + step_keys[:, None])[1]
             back = rates.sum(0, where=returns)
             probabilities = flux / (np.where(back > 0, back, rates.sum(0)) + self.discount)
-            probabilities = np.minimum(probabilities, ceiling if np.isscalar(ceiling) else ceiling[new])
+            probabilities = np.minimum(
+                probabilities, ceiling if np.isscalar(ceiling) else ceiling[new]
+            )
             layers.append(states)
             guesses.append(probabilities)
             known = np.insert(known, known.searchsorted(keys), keys)

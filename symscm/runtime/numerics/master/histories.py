@@ -19,7 +19,7 @@ from .resolvent import Resolvent
 
 # The past is followed until this little of the probability remembers how it began.
 FORGOTTEN = 2e-3
-LONGEST_MEMORY = 300  # relaxation times
+TYPICAL_MEMORY, LONGEST_MEMORY = 12, 300  # relaxation times
 # The work of one event, and what each reaction adds to it.
 EVENT_WORK, REACTION_WORK = 12, 2
 
@@ -37,7 +37,7 @@ def memory_of(
         upper = row > row @ settled
         if upper @ settled > FORGOTTEN and (~upper).tobytes() not in probes:
             probes[upper.tobytes()] = settled * upper / (upper @ settled)
-    resolvent, most = Resolvent(projection, rate, budget), 1
+    resolvent, most = Resolvent(projection, rate, budget, TYPICAL_MEMORY * len(probes)), 1
     for probe in probes.values():
         steps = 0
         while (probe - settled).clip(0).sum() > FORGOTTEN:
@@ -74,7 +74,7 @@ class Histories:
 
     def twins(self, ends: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, float]:
         """For cells in the factual states ``ends``, the states of their twins, and the error."""
-        from .replay import follow_pasts  # Numba is slow to import
+        from .replay import Tables, follow_pasts  # Numba is slow to import
 
         factual, other = self.factual.projection, self.other.projection
         own, others = (each.chain.by_reaction(each.states) for each in (factual, other))
@@ -93,7 +93,7 @@ class Histories:
         for name, (rate, step) in others.items():
             at = names.index(name)
             other_rates[:, at], targets[:, at] = rate, other.locate(other.states + step)
-        tables = (back_rates.cumsum(1), origins, rates, self.entries, other_rates, targets)
-        twins, lost = follow_pasts(ends.ravel(), self.duration, *tables, random)
+        tables = Tables(back_rates.cumsum(1), origins, rates, self.entries, other_rates, targets)
+        twins, lost = follow_pasts(ends.ravel(), self.duration, tables, random)
         error = FORGOTTEN + self.factual.error + lost / (lost + ends.size)
         return twins.reshape(ends.shape), error

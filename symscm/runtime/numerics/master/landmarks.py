@@ -75,6 +75,17 @@ class Landmarks:
         states = Lattice(kinetics, steady.amounts, True).nearest(roots[:, :, None])[:, :, 0]
         return np.rint(states).astype(np.int64)
 
+    @property
+    def is_restored(self) -> bool:
+        """Whether the rate equations have a stable state that pulls the amounts back to it."""
+        steady = self.steady
+        return bool(steady and not steady.depends_on_path and steady.relaxation_rate < math.inf)
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether every species is part of a conserved total."""
+        return len({at for total in self.kinetics.parts.totals for at in total}) == self.chain.size
+
     @cached_property
     def possible(self) -> np.ndarray:
         """Marks the reactions that fire on the way to the steady state, or at other amounts."""

@@ -12,6 +12,7 @@ import numpy as np
 from ...errors import NoEquilibriumError, listing
 from ...observations import Observations
 from ...setting import Setting
+from ..steady_state import TRY_A_TIME, NegativeAmountError, UnstableRestError
 from .chain import Chain
 from .coupling import Marginals
 from .distribution import Distribution, Start, start_at
@@ -19,22 +20,23 @@ from .growth import MOST_ROUNDS, Growth, Guide, unguided
 from .landmarks import Landmarks, landmarks_of, relaxation_rate
 from .limits import DEFAULT_LIMITS, WORK_PER_SECOND, Budget, Limits, TooManyStatesError
 from .projection import Projection
-from .resolvent import Resolvent
-from .size import estimated_states
+from .resolvent import ROUGH, Resolvent
+from .size import MOST_DIRECTIONS, estimated_states
 from .targets import deeper, default_tolerance
 
 # A state that is left less than once in this many relaxation times is permanent.
 PERMANENT = 1e6
 # After this many relaxation times, a chain with one stable state has forgotten where it was.
 MEMORY = 5
+STRICTER = 30  # each world alone is solved this much better than the pair that it checks
+OVERSHOOT = 3  # after a failed check, so that the next is unlikely to fail
 # The estimate of the size is trusted to within this factor.
 ESTIMATE_MARGIN = 10
 # Each further pass of the resolvent leaves a millionth of the cells that are still on their way.
 MOST_PASSES = 8
 # Those passes are made only if the first moves less probability than this.
 SETTLED = 1e-4
-# The relative accuracy of an iteration that only has to show where the set must grow.
-ROUGH = 0.03
+ITERATION_ERROR = 3  # of an iteration, as a multiple of its last change
 FINEST = 1e-9  # of any iteration; rounding leaves about this
 # For a world whose rate equations do not settle, and which most likely grows without bound.
 BRIEF = Limits(300_000, 2 * WORK_PER_SECOND)
@@ -52,10 +54,8 @@ class Equilibrium(Distribution):
 
     def from_source(self, source: np.ndarray, budget: Budget) -> np.ndarray:
         """The long-run probabilities from another start among the same states."""
-        if source is self.probabilities:
-            return source
         resolvent = Resolvent(self.projection, self.rate, budget)
-        return _shares(resolvent.solve(source, source + 1e-6 * self.probabilities, SETTLED))
+        return _shares(resolvent.solve(source, source + self.probabilities / PERMANENT, SETTLED))
 
     def under(self, settings: Sequence[Setting], limits: Limits = DEFAULT_LIMITS) -> Equilibrium:
         """The solution with other rates, from the same start and on the same states.
@@ -64,11 +64,8 @@ class Equilibrium(Distribution):
         ``equilibrium`` again then. Amounts, holds and stoichiometries must stay as they were.
         """
         chain = self.chain.under(settings)
-        if not all(
-            map(
-                np.array_equal, (chain.initial, chain.steps), (self.chain.initial, self.chain.steps)
-            )
-        ):
+        same_start = np.array_equal(chain.initial, self.chain.initial)
+        if not same_start or not np.array_equal(chain.steps, self.chain.steps):
             return equilibrium(chain, limits=limits)
         projection = self.projection.under(chain)
         resolvent = Resolvent(projection, self.rate, Budget(limits, chain.subject))
@@ -88,6 +85,7 @@ def equilibrium(
     start: Start | None = None,
     tolerance: float | None = None,
     limits: Limits = DEFAULT_LIMITS,
+    passes: int | None = None,
 ) -> Equilibrium:
     """The long-run distribution. Extinction and the choice among basins are outcomes in it.
 
@@ -97,6 +95,8 @@ def equilibrium(
         start: By default the initial state.
         tolerance: The largest ``error``; by default 1e-6 for one world and 1e-3 for several.
         limits: Past these it raises TooManyStatesError.
+        passes: Of the resolvent. By default, as many as it takes for the cells that are still on
+            their way from the start not to swamp those that were seen.
     """
     if chain.timed_reactions:
         raise NoEquilibriumError(
@@ -104,32 +104,32 @@ def equilibrium(
             f"{listing(chain.timed_reactions, 5)}. Ask about a given time instead, with time=."
         )
     budget = Budget(limits, chain.subject)
-    budget.check_states(estimated_states(chain) / ESTIMATE_MARGIN)
+    if chain.size - len(chain.settings) * len(chain.equations.totals) > MOST_DIRECTIONS:
+        budget.check_states(math.inf)
+    # Where the end depends on the path, the estimate for a pair is too rough to refuse by.
+    rests = all(landmarks_of(chain, w).stable_states.size for w in range(len(chain.settings)))
+    budget.check_states(estimated_states(chain if rests else chain.world(0)) / ESTIMATE_MARGIN)
     tolerance = tolerance or default_tolerance(chain)
     start = start or start_at(settled_start(chain))
     relaxation = relaxation_rate(chain)
     for world in range(len(chain.settings) - bool(chain.copied)):
         _check_settles(landmarks_of(chain, world), relaxation)
-    found = _Search(chain, start, relaxation, tolerance, budget).solve(seen)
+    found = _Search(chain, start, relaxation, tolerance, budget).solve(seen, passes)
     found.projection.check_rates(found.probabilities)
     return found
 
 
 @functools.lru_cache(maxsize=128)
 def _check_settles(world: Landmarks, relaxation: float) -> None:
-    """Molecules may settle where the rate equations do not, as with a constant sink: try briefly."""
-    if world.unsettled is None:
+    """Where the rate equations grow or oscillate, molecules seldom settle: try only briefly."""
+    chain, doubt = world.chain, world.unsettled
+    if not doubt or world.is_bounded or isinstance(doubt, NegativeAmountError | UnstableRestError):
         return
-    chain = world.chain
     search = _Search(chain, start_at(chain.initial), relaxation, 1e-3, Budget(BRIEF, chain.subject))
     try:
-        first = search.solve(None).probabilities
+        search.solve(None)
     except TooManyStatesError:
-        raise world.unsettled from None
-    second = _shares(search.resolvent.solve(first, first, 1e-4))
-    totals = search.projection.states.sum(0)
-    if totals @ second > STILL_GROWING * (totals @ first) + 1:
-        raise world.unsettled
+        raise doubt from None
 
 
 def settled_start(chain: Chain) -> np.ndarray:
@@ -160,11 +160,13 @@ class _Search:
         self.projection = Projection(chain, start.states)
         self.probabilities = start.probabilities[self.projection.order]
 
-    def solve(self, seen: Observations | None) -> Equilibrium:
+    def solve(self, seen: Observations | None, passes: int | None = None) -> Equilibrium:
         seen = None if seen is None or seen.is_empty else seen
-        return self._alone(seen) if len(self.chain.settings) == 1 else self._coupled(seen)
+        if len(self.chain.settings) == 1:
+            return self._alone(seen, passes)
+        return self._coupled(seen, passes)
 
-    def _alone(self, seen: Observations | None) -> Equilibrium:
+    def _alone(self, seen: Observations | None, passes: int | None) -> Equilibrium:
         """What leaves the set at any time bounds the error, so no basin can be missed.
 
         A rare cell needs more: what leaves within the chain's memory must be rarer still.
@@ -173,20 +175,33 @@ class _Search:
         while True:
             memory = max(1 / self.rate, MEMORY / self.relaxation / rarity)
             leak = self._grow(self.tolerance / memory, unguided)
-            found = self._result(leak * memory, seen)
+            self._check_bounded()
+            found = self._result(leak * memory, seen, passes)
             if seen is None or leak == 0:
                 return found
             rarity, before = deeper(found, seen, rarity, self.budget.limits.rarest), rarity
             error = leak * max(1 / self.rate, MEMORY / self.relaxation / rarity)
             if error <= self.tolerance or before <= self.budget.limits.rarest:
-                return replace(found, error=error)
+                return replace(found, error=max(found.error, error))
 
-    def _coupled(self, seen: Observations | None) -> Equilibrium:
+    def _check_bounded(self) -> None:
+        """Refuse a random walk that nothing holds back, which the rate equations take for a rest."""
+        world = landmarks_of(self.chain)
+        if not self.chain.size or world.is_bounded or world.is_restored:
+            return
+        first, totals = self.probabilities, self.projection.states.sum(0)
+        second = _shares(self.resolvent.solve(first, first, SETTLED))
+        if totals @ second > STILL_GROWING * (totals @ first) + 1:
+            raise NoEquilibriumError(
+                f"There is no equilibrium: {self.chain.subject} grows without bound. {TRY_A_TIME}"
+            )
+
+    def _coupled(self, seen: Observations | None, passes: int | None) -> Equilibrium:
         """Each world alone is solved first. The pair's set grows until it agrees with both."""
 
         def alone(chain: Chain, start: Start, seen: Observations | None) -> Equilibrium:
-            search = _Search(chain, start, self.relaxation, self.tolerance / 30, self.budget)
-            return search.solve(seen)
+            search = _Search(chain, start, self.relaxation, self.tolerance / STRICTER, self.budget)
+            return search.solve(seen, passes)
 
         marginals = Marginals(self.chain, self.start, seen, alone)
         marginals.weigh(self.relaxation / MEMORY, self.budget)
@@ -195,11 +210,10 @@ class _Search:
             leak = self._grow(self.tolerance / memory, marginals.guide)
             found = self._result(leak * memory, seen, marginals.worlds[0].passes)
             mismatch = marginals.mismatch(found)
-            if mismatch <= self.tolerance or leak < self.tolerance * self.rate / 30:
+            if mismatch <= self.tolerance or leak < self.rate * self.tolerance / STRICTER:
                 return replace(found, error=max(found.error, mismatch))
-            memory = min(
-                max(memory, self.tolerance / leak) * 3 * mismatch / self.tolerance, 100 / self.rate
-            )
+            # The pair remembers for longer than was assumed, or has states that it never leaves.
+            memory = min(OVERSHOOT * mismatch / leak, OVERSHOOT * STRICTER / self.rate)
         raise self.budget.refusal(f"more than {MOST_ROUNDS} rounds of growth")
 
     def _grow(self, allowed: float, guide: Guide) -> float:
@@ -221,12 +235,13 @@ class _Search:
                 projection, self.probabilities, self.source > 0
             )
 
-    def _result(self, error: float, seen: Observations | None, passes: int = 0) -> Equilibrium:
+    def _result(self, error: float, seen: Observations | None, passes: int | None) -> Equilibrium:
         """The resolvent counts the way from the start too, as a millionth of the cells.
 
         That would swamp an observation which is rarer, so further passes let those cells arrive.
         Their number is found here unless it is given.
         """
+        error += 0 if self.resolvent.is_direct else ITERATION_ERROR * self.accuracy
         found = Equilibrium(self.projection, self.probabilities, error, self.source, self.rate, 1)
         if seen is None or passes == 1:
             return found

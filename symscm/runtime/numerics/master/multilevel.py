@@ -7,26 +7,30 @@ switching and fast reactions thus cost no more cycles than anything else, and no
 
 from __future__ import annotations
 
-import numba
 import numpy as np
 from scipy import sparse
 
+from ...arrays import Array
+from ..native import cached
 from .limits import Budget
 
 COARSEST = 60  # states, which are eliminated exactly
 TINY = 1e-290  # stands for 0, so that every group has a weight and every state a logarithm
+STRONG = 0.25  # of the strongest tie; a free neighbour that is tied less is no partner
+LEAST_MERGING = 0.7  # the most groups that a level may have for each state
 HISTORY = 5  # cycles that Anderson's extrapolation combines
 REGROUP_AT = (0, 2, 8, 24, 72, 200)  # cycles; the groups improve as the solution does
 MOST_CYCLES = 400
 CYCLE_WORK = 20  # for each transition
 
+INDEX = np.uint32  # unsigned, so that a look-up need not test for a negative one
 UNSET: np.ndarray = np.zeros(0)
 
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 
-
-@kernel
-def _sweep(starts, sources, rates, outflow, supply, x):  # type: ignore[no-untyped-def]
+@cached
+def _sweep(
+    starts: Array, sources: Array, rates: Array, outflow: Array, supply: Array, x: Array
+) -> None:
     """Gauss-Seidel, forwards and then backwards."""
     size = len(x)
     for turn in range(2 * size):
@@ -37,37 +41,48 @@ def _sweep(starts, sources, rates, outflow, supply, x):  # type: ignore[no-untyp
         x[state] = max(total / outflow[state], TINY)
 
 
-@kernel
-def _pairs(starts, sources, rates, outflow, x):  # type: ignore[no-untyped-def]
-    """A group for each state: it joins the neighbour that supplies most of its traffic."""
-    groups, count = np.full(len(x), -1, np.int32), 0
+@cached
+def _pair(
+    starts: Array, sources: Array, rates: Array, outflow: Array, x: Array, groups: Array
+) -> None:
+    """Fills in ``groups``, which is all -1: each state joins the neighbour that it depends on most."""
+    count = 0
     for state in range(len(x)):
         if groups[state] >= 0:
             continue
         strongest, free, best, best_free = 0.0, 0.0, -1, -1
         for at in range(starts[state], starts[state + 1]):
-            other = sources[at]
+            other = np.intp(sources[at])
             share = rates[at] * (x[other] / (x[state] * outflow[state]) + 1 / outflow[other])
             if share > strongest:
                 strongest, best = share, other
             if share > free and groups[other] < 0:
                 free, best_free = share, other
-        if best_free >= 0 and free >= 0.25 * strongest:
+        if best_free >= 0 and free >= STRONG * strongest:
             groups[best_free] = count
         elif best >= 0 and groups[best] >= 0:
             groups[state] = groups[best]
             continue
         groups[state] = count
         count += 1
-    return groups
 
 
-@kernel
-def _merge(starts, sources, groups, members):  # type: ignore[no-untyped-def]
-    """The transitions between groups, and which of them each transition joins; the last if none."""
-    count = groups[members[-1]] + 1
-    merged_starts, merged = np.zeros(count + 1, np.int32), np.empty(len(sources), np.int32)
-    joins, latest, size = np.full(len(sources), -1, np.int32), np.full(count, -1, np.int32), 0
+@cached
+def _merge(
+    starts: Array,
+    sources: Array,
+    groups: Array,
+    members: Array,
+    latest: Array,
+    merged_starts: Array,
+    merged: Array,
+    joins: Array,
+) -> None:
+    """Fills in the transitions between groups, and which of them each transition joins.
+
+    ``members`` lists the states group by group. ``latest`` is all -1, with room for each group.
+    """
+    size = 0
     for state in members:
         group = groups[state]
         for at in range(starts[state], starts[state + 1]):
@@ -76,47 +91,56 @@ def _merge(starts, sources, groups, members):  # type: ignore[no-untyped-def]
                 if latest[other] < merged_starts[group]:
                     latest[other], merged[size] = size, other
                     size += 1
-                joins[at] = latest[other]
+                joins[at] = latest[other] + 1  # 0 is within a group
         merged_starts[group + 1] = size
-    return merged_starts, merged[:size].copy(), joins
 
 
-@kernel
-def _restrict(sources, rates, shares, joins, merged, outflow):  # type: ignore[no-untyped-def]
-    """The rates between groups, which are also added to ``outflow``."""
-    merged_rates = np.zeros(len(merged) + 1)
+@cached
+def _restrict(
+    sources: Array,
+    rates: Array,
+    shares: Array,
+    joins: Array,
+    merged: Array,
+    sums: Array,
+    outflow: Array,
+) -> None:
+    """Adds the rates between groups to ``sums``, by ``joins``, and to the groups' ``outflow``."""
     for at in range(len(sources)):
-        merged_rates[joins[at]] += rates[at] * shares[sources[at]]
+        sums[joins[at]] += rates[at] * shares[sources[at]]
     for at in range(len(merged)):
-        outflow[merged[at]] += merged_rates[at]
-    return merged_rates[:-1]
+        outflow[merged[at]] += sums[at + 1]
 
 
-@kernel
-def _eliminate(starts, sources, rates, loss, supply, x):  # type: ignore[no-untyped-def]
-    """The exact solution, with the pivots of Grassmann, Taksar and Heyman (1985)."""
+@cached
+def _eliminate(
+    starts: Array, sources: Array, rates: Array, loss: Array, supply: Array, dense: Array, x: Array
+) -> None:
+    """The exact solution, with the pivots of Grassmann, Taksar and Heyman (1985).
+
+    It overwrites ``loss``, ``supply`` and the square of zeros ``dense``.
+    """
     size = len(x)
-    dense, pivots = np.zeros((size, size)), np.empty(size)
-    loss, supply = loss.copy(), supply.copy()
     for state in range(size):
         for at in range(starts[state], starts[state + 1]):
-            dense[state, sources[at]] = rates[at]
+            dense[state, sources[at]] += rates[at]
     for last in range(size - 1, -1, -1):
-        pivots[last] = loss[last]
+        pivot = loss[last]
         for state in range(last):
-            pivots[last] += dense[state, last]
+            pivot += dense[state, last]
         for state in range(last):
-            loss[state] += loss[last] / pivots[last] * dense[last, state]
-            share = dense[state, last] / pivots[last]
+            loss[state] += loss[last] / pivot * dense[last, state]
+            share = dense[state, last] / pivot
             if share > 0:
                 supply[state] += share * supply[last]
                 for other in range(last):
                     dense[state, other] += share * dense[last, other]
+        dense[last, last] = pivot
     for state in range(size):
         total = supply[state]
         for other in range(state):
             total += dense[state, other] * x[other]
-        x[state] = max(total / pivots[state], TINY)
+        x[state] = max(total / dense[state, state], TINY)
 
 
 class Level:
@@ -132,20 +156,26 @@ class Level:
         self.coarser = None
         if len(x) <= COARSEST:
             return
-        pairs = _pairs(self.starts, self.sources, self.rates, self.outflow, x)
+        pairs = self._pairs(x)
         paired = self._group(pairs)
         masses = self._restricted(paired, x)[0]
-        groups = _pairs(paired.starts, paired.sources, paired.rates, paired.outflow, masses)[pairs]
-        if groups.max() > 0.7 * len(x):  # states with no neighbours may join any group
+        groups = paired._pairs(masses)[pairs]
+        if groups.max() > LEAST_MERGING * len(x):  # states with no neighbours may join any group
             groups //= 2
         self.coarser = self._group(groups)
         self.coarser.regroup(self._restricted(self.coarser, x)[0])
 
+    def _pairs(self, x: np.ndarray) -> np.ndarray:
+        groups = np.full(len(x), -1, np.intp)
+        _pair(self.starts, self.sources, self.rates, self.outflow, x, groups)
+        return groups
+
     def _group(self, groups: np.ndarray) -> Level:
-        members = np.argsort(groups, kind="stable")
-        starts, sources, self.joins = _merge(self.starts, self.sources, groups, members)
-        self.groups = groups.astype(np.intp)
-        return Level(starts, sources)
+        members, latest = np.argsort(groups, kind="stable"), np.full(groups.max() + 1, -1)
+        starts, sources = np.zeros(len(latest) + 1, INDEX), np.empty_like(self.sources)
+        self.groups, self.joins = groups, np.zeros_like(self.sources)
+        _merge(self.starts, self.sources, groups, members, latest, starts, sources, self.joins)
+        return Level(starts, sources[: starts[-1]].copy())
 
     def _restricted(self, coarse: Level, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give the coarse level its numbers. Returns each group's mass and each state's share."""
@@ -153,9 +183,11 @@ class Level:
         shares = x / masses[self.groups]
         coarse.loss = np.bincount(self.groups, self.loss * shares)
         coarse.supply, coarse.outflow = np.bincount(self.groups, self.supply), coarse.loss.copy()
-        coarse.rates = _restrict(
-            self.sources, self.rates, shares, self.joins, coarse.sources, coarse.outflow
+        sums = np.zeros(len(coarse.sources) + 1)
+        _restrict(
+            self.sources, self.rates, shares, self.joins, coarse.sources, sums, coarse.outflow
         )
+        coarse.rates = sums[1:]
         return masses, shares
 
     def sweep(self, x: np.ndarray) -> None:
@@ -164,7 +196,8 @@ class Level:
     def cycle(self, x: np.ndarray) -> None:
         """Improve x in place."""
         if self.coarser is None:
-            _eliminate(self.starts, self.sources, self.rates, self.loss, self.supply, x)
+            loss, supply, dense = self.loss.copy(), self.supply.copy(), np.zeros((len(x), len(x)))
+            _eliminate(self.starts, self.sources, self.rates, loss, supply, dense, x)
             return
         self.sweep(x)
         masses, shares = self._restricted(self.coarser, x)
@@ -193,7 +226,7 @@ def iterate(
         accuracy: The root mean square change of log x in one cycle at which to stop.
         budget: Is charged for each cycle.
     """
-    level = Level(inflow.indptr.astype(np.int32), inflow.indices.astype(np.int32))
+    level = Level(inflow.indptr.astype(INDEX), inflow.indices.astype(INDEX))
     level.rates, level.loss, level.supply = inflow.data, loss, supply
     level.outflow = inflow.sum(0) + loss
     x = np.maximum(guess * (supply.sum() / (guess @ loss)), TINY)

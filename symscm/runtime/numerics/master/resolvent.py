@@ -14,22 +14,22 @@ from .projection import Projection
 
 # Measured work of factorising, for each state and for the cube of the cross section.
 STATE_WORK, FILL_WORK = 600, 1.5
+SOLVES_PER_FACTORISING = 30
+CALL_WORK = 5_000  # of one product or solve, however few the states
 # And of the multilevel iteration, for each transition.
 ITERATION_WORK = 600
 # Importing the iteration's compiled kernels costs about this much.
 KERNEL_WORK = 1e8
 # Probability that rounding may create or destroy before the solution is refined.
 ROUNDING = 1e-9
+# The relative accuracy of an iteration that only has to show where the set must grow.
+ROUGH = 0.03
 
 
 def factorising_work(size: float, cross_section: float) -> float:
-    return size * (STATE_WORK + FILL_WORK * cross_section * min(cross_section, size**0.5) / 10) + (
-        FILL_WORK * cross_section**3
-    )
-
-
-def iterating_work(transitions: float) -> float:
-    return KERNEL_WORK + ITERATION_WORK * transitions
+    """The dense block of the widest cut, and the many smaller ones."""
+    smaller = size * cross_section * min(cross_section, size**0.5) / 10
+    return STATE_WORK * size + FILL_WORK * (cross_section**3 + smaller)
 
 
 class Resolvent:
@@ -38,10 +38,15 @@ class Resolvent:
     Neither subtracts probabilities from each other, so the smallest keep their relative accuracy.
     """
 
-    def __init__(self, projection: Projection, rate: float, budget: Budget) -> None:
+    def __init__(
+        self, projection: Projection, rate: float, budget: Budget, solves: int = 1
+    ) -> None:
+        """``solves`` says about how often it will be used, which speaks for factorising."""
         self.projection, self.rate, self.budget = projection, rate, budget
         self.work = factorising_work(projection.size, projection.cross_section)
-        self.is_direct = self.work < iterating_work(projection.inflow.nnz)
+        self.solving_work = CALL_WORK + self.work / SOLVES_PER_FACTORISING
+        iterating = KERNEL_WORK + solves * ITERATION_WORK * projection.inflow.nnz
+        self.is_direct = self.work + solves * self.solving_work < iterating
 
     @cached_property
     def factors(self) -> Any:
@@ -57,6 +62,7 @@ class Resolvent:
         """``guess`` need only have the right shape; ``accuracy`` is relative, state by state."""
         loss = self.projection.leak + self.rate
         if self.is_direct:
+            self.budget.spend(self.solving_work)
             times = self.factors.solve(source)
             if abs(times @ loss / source.sum() - 1) < ROUNDING:
                 return times.clip(0)
@@ -67,6 +73,24 @@ class Resolvent:
         from .multilevel import iterate  # Numba is slow to import
 
         return iterate(self.projection.inflow, loss, source, guess, accuracy, self.budget)
+
+    def ahead(self, reward: np.ndarray, stationary: np.ndarray) -> np.ndarray:
+        """From each state, the expected reward when the clock rings: the transposed system.
+
+        Its iteration is that of the chain run backwards, which takes the ``stationary`` law.
+        """
+        if self.is_direct:
+            return self.rate * self.factors.solve(reward, "T")
+        from .multilevel import TINY, iterate
+
+        weights = np.maximum(stationary, TINY)
+        backwards = sparse.diags_array(weights) @ self.projection.inflow.T
+        backwards = sparse.csr_array(backwards @ sparse.diags_array(1 / weights))
+        loss = np.full(len(weights), self.rate)
+        return (
+            iterate(backwards, loss, self.rate * weights * reward, weights, ROUGH, self.budget)
+            / weights
+        )
 
     def _refined(
         self, times: np.ndarray, source: np.ndarray, loss: np.ndarray

@@ -11,15 +11,16 @@ from scipy import sparse
 
 from ...errors import SymscmError, listing
 from ...observations import Observations
-from .chain import Chain
+from .chain import INSTANT, Chain
 from .distribution import Distribution, Start, start_at
 from .growth import Growth, unguided
 from .limits import DEFAULT_LIMITS, Budget, Limits
 from .projection import Projection
-from .resolvent import Resolvent
+from .resolvent import CALL_WORK, Resolvent
 from .targets import deeper, default_tolerance
 
-CALL_WORK = 5_000  # of one step, however few the states
+ROUNDING = 1e-16
+
 # Hairer and Wanner's L-stable SDIRK method of order 4: what each stage takes from earlier ones.
 DIAGONAL = 1 / 4
 STAGES = (
@@ -30,8 +31,8 @@ STAGES = (
     (25 / 24, -49 / 48, 125 / 16, -85 / 12),
 )
 FEWEST_STEPS = 16
-STEP_ERROR = 1e-4  # relative, in any probability
-TYPICAL_SOLVES = 1_000  # for each state's worth of work, in a stiff interval
+STEP_ERROR = 1e-6  # relative, in any probability
+TYPICAL_HALVINGS, TYPICAL_SOLVES = 4, 1_000  # of the implicit steps over one interval
 # Uniformisation keeps the tails exact, so it is preferred while it takes less work than this.
 QUICK = 3e7
 
@@ -116,27 +117,45 @@ def _interval(
     growth = Growth(0.9 * allowed / duration, 1 / duration, unguided, budget)
     while True:
         source = projection.spread(*start)
-        final, times, inexact = _evolve(projection, source, duration, allowed, budget)
+        final, times = _evolve(projection, source, duration, allowed, budget)
         shares = times / duration
         lost = float(times @ projection.leak)
         if lost + dropped <= allowed:
             projection.check_rates(shares)
-            return Distribution(projection, final / final.sum(), lost + dropped + inexact)
+            return Distribution(projection, final / final.sum(), lost + dropped)
         projection, _ = growth.next(projection, shares, source > 0)
 
 
 def _evolve(
     projection: Projection, source: np.ndarray, duration: float, allowed: float, budget: Budget
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """The probabilities at the end, the expected time in each state, and the error of the steps."""
-    jumps = projection.exit_rates.max() * duration
+) -> tuple[np.ndarray, np.ndarray]:
+    """The probabilities at the end, and the expected time in each state."""
+    jumps = projection.exit_rates.max(where=~_fleeting(projection), initial=0) * duration
     work = (jumps + 100) * (CALL_WORK + projection.inflow.nnz + 3 * projection.size)
-    factorising = Resolvent(projection, 0, budget).work
-    implicit = 4 * factorising + TYPICAL_SOLVES * (CALL_WORK + factorising / 30)
+    resolvent = Resolvent(projection, 0, budget)
+    implicit = TYPICAL_HALVINGS * resolvent.work + TYPICAL_SOLVES * resolvent.solving_work
     if work < max(implicit, QUICK):
         budget.spend(work)
-        return *_uniformised(projection, source, duration, allowed), 0.0
+        return _uniformised(projection, source, duration, allowed)
     return _implicit(projection, source, duration, allowed, budget)
+
+
+def _fleeting(projection: Projection) -> np.ndarray:
+    """Marks the states in which a pushed state has a molecule too many. They take no time."""
+    return projection.exit_rates > INSTANT**0.5
+
+
+def _without_fleeting(projection: Projection) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """By (target, source): the rates between lasting states, and the time in fleeting ones."""
+    fleeting = _fleeting(projection)
+    lasting = sparse.diags_array(1.0 * ~fleeting)
+    stays = sparse.diags_array(fleeting / np.maximum(projection.exit_rates, 1))
+    arrivals = projection.inflow @ lasting
+    rates, times = lasting @ arrivals, 0 * arrivals
+    while (passing := stays @ arrivals).sum() * INSTANT > ROUNDING * rates.sum():
+        arrivals = projection.inflow @ passing
+        rates, times = rates + lasting @ arrivals, times + passing
+    return rates, times
 
 
 def _uniformised(
@@ -145,24 +164,26 @@ def _uniformised(
     """Jensen's sum over a Poisson number of jumps, some of which stay in place."""
     from scipy import special
 
-    rate = max(projection.exit_rates.max(), 1 / duration)
+    inflow, fleeting_times = _without_fleeting(projection)
+    exit_rates = np.where(_fleeting(projection), 0, projection.exit_rates)
+    rate = max(exit_rates.max(), 1 / duration)
     mean, depth = rate * duration, 10 - math.log(allowed)
     counts = np.arange(math.ceil(mean + math.sqrt(2 * mean * depth) + depth))
     exactly = np.exp(counts * math.log(mean) - mean - special.gammaln(counts + 1))
     more = special.pdtrc(counts, mean)
-    jump = (projection.inflow + sparse.diags_array(rate - projection.exit_rates)) / rate
+    jump = sparse.csr_array(inflow + sparse.diags_array(rate - exit_rates)) / rate
     final, times, now = np.zeros(projection.size), np.zeros(projection.size), source
     for chance, onward in zip(exactly, more, strict=True):
         if chance > 1e-20 * allowed:
             final += chance * now
         times += onward * now
         now = jump @ now
-    return final, times / rate
+    return final, (times + fleeting_times @ times) / rate
 
 
 def _implicit(
     projection: Projection, source: np.ndarray, duration: float, allowed: float, budget: Budget
-) -> tuple[np.ndarray, np.ndarray, float]:
+) -> tuple[np.ndarray, np.ndarray]:
     """For stiff chains and long times: halve the step until the result stays the same.
 
     The rarest states that matter must agree in relative terms, as the likeliest do.
@@ -170,7 +191,7 @@ def _implicit(
     steps, earlier = FEWEST_STEPS, None
     while True:
         resolvent = Resolvent(projection, steps / (DIAGONAL * duration), budget)
-        budget.spend(len(STAGES) * steps * (CALL_WORK + resolvent.work / 30))
+        budget.spend(len(STAGES) * steps * resolvent.solving_work)
         now, times = source, np.zeros(projection.size)
         for _ in range(steps):
             slopes: list[np.ndarray] = []  # times the step
@@ -184,9 +205,9 @@ def _implicit(
             now = stage
         times = abs(times)
         if times @ projection.leak > 100 * allowed:
-            return abs(now), times, 0.0  # the set must grow in any case
+            return abs(now), times  # the set must grow in any case
         if earlier is not None:
             error = abs(now - earlier) / (2**4 - 1)
             if (error <= STEP_ERROR * now + allowed / projection.size).all():
-                return now.clip(0), times, 0.0
+                return now.clip(0), times
         steps, earlier = 2 * steps, now
