@@ -25,9 +25,15 @@ def nearest_counts(world: World, seen: Observations) -> Observations:
 
 def restore_fractions(question: Question, worlds: list[Draws]) -> None:
     """Add what rounding took from a reading to each world's draws, so that the effects stand."""
-    seen = question.seen
-    for name in _varying(question.factual) & _varying(question.counterfactual):
+    seen, gaps = question.seen, {}
+    varying = _varying(question.factual) & _varying(question.counterfactual)
+    for name in varying:
         if seen.noise.get(name) == 0 and (seen.values[name] % 1 > 0).any():
-            gaps = np.nan_to_num(seen.values[name][:, None] - worlds[0][name])
-            for amounts in worlds:
-                amounts[name] = (amounts[name] + gaps).clip(0)
+            gaps[name] = np.nan_to_num(seen.values[name][:, None] - worlds[0][name])
+    for total in question.factual.equations.totals:
+        unseen = [name for name in total if name in varying and not seen.is_whole(name)]
+        if unseen and not gaps.keys().isdisjoint(total):  # the last of them keeps the total
+            excess = sum(weight * gaps.get(name, 0) for name, weight in total.items())
+            gaps[unseen[-1]] = gaps.get(unseen[-1], 0) - excess / total[unseen[-1]]
+    for amounts in worlds:
+        amounts |= {name: (amounts[name] + gap).clip(0) for name, gap in gaps.items()}

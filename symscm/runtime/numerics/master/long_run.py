@@ -22,7 +22,7 @@ from .limits import DEFAULT_LIMITS, WORK_PER_SECOND, Budget, Limits, TooManyStat
 from .projection import Projection
 from .resolvent import ROUGH, Resolvent
 from .size import MOST_DIRECTIONS, estimated_states
-from .targets import deeper, default_tolerance
+from .targets import default_tolerance, next_rarity, rarest_cell
 
 # A state that is left less than once in this many relaxation times is permanent.
 PERMANENT = 1e6
@@ -39,7 +39,7 @@ SETTLED = 1e-4
 ITERATION_ERROR = 3  # of an iteration, as a multiple of its last change
 FINEST = 1e-9  # of any iteration; rounding leaves about this
 # For a world whose rate equations do not settle, and which most likely grows without bound.
-BRIEF = Limits(300_000, 2 * WORK_PER_SECOND)
+BRIEF = Limits(300_000, WORK_PER_SECOND)
 # A random walk that nothing holds back goes 1.5 times as far in two passes as in one.
 STILL_GROWING = 1.3
 
@@ -176,13 +176,14 @@ class _Search:
             memory = max(1 / self.rate, MEMORY / self.relaxation / rarity)
             leak = self._grow(self.tolerance / memory, unguided)
             self._check_bounded()
-            found = self._result(leak * memory, seen, passes)
+            found = self._result(leak / self.rate, seen, passes)
             if seen is None or leak == 0:
                 return found
-            rarity, before = deeper(found, seen, rarity, self.budget.limits.rarest), rarity
-            error = leak * max(1 / self.rate, MEMORY / self.relaxation / rarity)
-            if error <= self.tolerance or before <= self.budget.limits.rarest:
-                return replace(found, error=max(found.error, error))
+            rarest, floor = rarest_cell(found, seen), self.budget.limits.rarest
+            error = leak * MEMORY / self.relaxation / max(rarest, floor)
+            if (rarest > 0 and error <= self.tolerance) or rarity <= floor:
+                return replace(found, error=min(max(found.error, error), 1))
+            rarity = next_rarity(rarest, rarity, floor)
 
     def _check_bounded(self) -> None:
         """Refuse a random walk that nothing holds back, which the rate equations take for a rest."""

@@ -16,7 +16,8 @@ from .limits import Budget
 
 COARSEST = 60  # states, which are eliminated exactly
 TINY = 1e-290  # stands for 0, so that every group has a weight and every state a logarithm
-STRONG = 0.25  # of the strongest tie; a free neighbour that is tied less is no partner
+WEAK = 0.02  # a share of the traffic that ties two states no longer
+STRONG = 0.5  # of the share of its main supplier; a neighbour that is tied less is no partner
 LEAST_MERGING = 0.7  # the most groups that a level may have for each state
 HISTORY = 5  # cycles that Anderson's extrapolation combines
 REGROUP_AT = (0, 2, 8, 24, 72, 200)  # cycles; the groups improve as the solution does
@@ -45,23 +46,28 @@ def _sweep(
 def _pair(
     starts: Array, sources: Array, rates: Array, outflow: Array, x: Array, groups: Array
 ) -> None:
-    """Fills in ``groups``, which is all -1: each state joins the neighbour that it depends on most."""
+    """Fills in ``groups``, which is all -1, with pairs in which sweeps keep the ratio right.
+
+    That is so where the flux between two states is much of the traffic of either (Notay 2012). A
+    state with no such partner left joins the neighbour that supplies it most.
+    """
     count = 0
     for state in range(len(x)):
         if groups[state] >= 0:
             continue
-        strongest, free, best, best_free = 0.0, 0.0, -1, -1
+        most, tightest, supplier, partner = WEAK, WEAK, -1, -1
         for at in range(starts[state], starts[state + 1]):
             other = np.intp(sources[at])
-            share = rates[at] * (x[other] / (x[state] * outflow[state]) + 1 / outflow[other])
-            if share > strongest:
-                strongest, best = share, other
-            if share > free and groups[other] < 0:
-                free, best_free = share, other
-        if best_free >= 0 and free >= STRONG * strongest:
-            groups[best_free] = count
-        elif best >= 0 and groups[best] >= 0:
-            groups[state] = groups[best]
+            supply = rates[at] * x[other] / (x[state] * outflow[state])
+            if supply > most:
+                most, supplier = supply, other
+            tie = supply + rates[at] / outflow[other]
+            if tie > tightest and groups[other] < 0:
+                tightest, partner = tie, other
+        if partner >= 0 and tightest >= STRONG * most:
+            groups[partner] = count
+        elif supplier >= 0 and groups[supplier] >= 0:
+            groups[state] = groups[supplier]
             continue
         groups[state] = count
         count += 1
@@ -159,6 +165,7 @@ class Level:
         pairs = self._pairs(x)
         paired = self._group(pairs)
         masses = self._restricted(paired, x)[0]
+        paired.outflow = np.bincount(pairs, x * self.outflow) / masses  # as the sweeps see it
         groups = paired._pairs(masses)[pairs]
         if groups.max() > LEAST_MERGING * len(x):  # states with no neighbours may join any group
             groups //= 2

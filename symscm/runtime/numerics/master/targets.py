@@ -11,11 +11,18 @@ from .distribution import Distribution
 TOLERANCE, COUPLED_TOLERANCE = 1e-6, 1e-3
 
 
+FIRST_GUESS, DEEPENING = 1e-8, 1.7  # each search for a cell goes a third more standard deviations
+
+
 def default_tolerance(chain: Chain) -> float:
     return TOLERANCE if len(chain.settings) == 1 else COUPLED_TOLERANCE
 
 
-def deeper(found: Distribution, seen: Observations, rarity: float, floor: float) -> float:
-    """The probability of the rarest cell; or, while one has none, far less than was assumed."""
-    rarest = np.exp(found.matching(seen).log_rarity(found.probabilities).min())
-    return max(float(rarest) or min(rarity, 1e-8) ** 1.7, floor)
+def rarest_cell(found: Distribution, seen: Observations) -> float:
+    """Its probability; 0 if the states that would explain it have not been reached."""
+    return float(np.exp(found.matching(seen).log_rarity(found.probabilities).min()))
+
+
+def next_rarity(rarest: float, assumed: float, floor: float) -> float:
+    """What to assume of the rarest cell next. While it has no probability, far less than before."""
+    return max(min(rarest, assumed) / 2 or min(assumed, FIRST_GUESS) ** DEEPENING, floor)

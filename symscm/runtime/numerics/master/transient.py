@@ -17,8 +17,9 @@ from .growth import Growth, unguided
 from .limits import DEFAULT_LIMITS, Budget, Limits
 from .projection import Projection
 from .resolvent import CALL_WORK, Resolvent
-from .targets import deeper, default_tolerance
+from .targets import default_tolerance, next_rarity, rarest_cell
 
+ORDINARY = 1e-3  # the probability of a cell, until it is known
 ROUNDING = 1e-16
 
 # Hairer and Wanner's L-stable SDIRK method of order 4: what each stage takes from earlier ones.
@@ -64,18 +65,18 @@ def covering(
     solve: Callable[[float], Distribution],
     seen: Observations | None,
     tolerance: float,
-    rarest: float,
+    floor: float,
 ) -> Distribution:
     """Solve with an ever smaller error, until that is small beside the rarest cell's probability."""
-    rarity = 1.0 if seen is None or seen.is_empty else 1e-3  # as that of an ordinary cell
+    rarity = 1.0 if seen is None or seen.is_empty else ORDINARY
     while True:
         found = solve(tolerance * rarity)
         if seen is None or seen.is_empty or found.error == 0:
             return found
-        rarity, before = deeper(found, seen, rarity, rarest), rarity
-        if found.error <= tolerance * rarity or before <= rarest:
-            return replace(found, error=found.error / rarity)
-        rarity = max(min(rarity, before) / 2, rarest)
+        rarest = rarest_cell(found, seen)
+        if found.error <= tolerance * rarest or rarity <= floor:
+            return replace(found, error=min(found.error / max(rarest, floor), 1))
+        rarity = next_rarity(rarest, rarity, floor)
 
 
 def advance(
