@@ -6,7 +6,10 @@ import contextlib
 import functools
 import hashlib
 import importlib.util
+import itertools
 import os
+import shutil
+import time
 import sys
 import tempfile
 import uuid
@@ -15,6 +18,12 @@ from pathlib import Path
 import platformdirs
 
 from symscm.runtime.errors import SymscmError
+
+CACHE_MEGABYTES = 500  # unless SYMSCM_CACHE_MB says otherwise
+BUILD_DIGITS = 16
+ENTRIES_BETWEEN_PRUNINGS = 100
+SECONDS_IN_USE = 600  # an entry that is younger may be being read or written
+_NEW_ENTRIES = itertools.count()
 
 
 def cache_folder() -> Path:
@@ -26,9 +35,39 @@ def cache_folder() -> Path:
 def cache_entry(name: str) -> Path:
     """A folder of the cache, marked as just used. Entries are pruned whole, the least used first."""
     folder = cache_folder() / name
-    folder.mkdir(exist_ok=True)
+    if not folder.is_dir():
+        if next(_NEW_ENTRIES) % ENTRIES_BETWEEN_PRUNINGS == 0:
+            prune(folder.parent.parent, _cache_limit())
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.touch()
     return folder
+
+
+def _cache_limit() -> float:
+    text = os.environ.get("SYMSCM_CACHE_MB", str(CACHE_MEGABYTES))
+    if not text.isdecimal():
+        raise SymscmError(f"SYMSCM_CACHE_MB is {text!r}. Give a whole number of megabytes.")
+    return 1e6 * int(text)
+
+
+def prune(root: Path, limit: float) -> None:
+    """Delete the entries of every build that were used longest ago, down to ``limit`` bytes."""
+    entries = []
+    with contextlib.suppress(OSError):  # another process is pruning too
+        # The root may be a folder with the user's own files, which are never touched.
+        for build in root.glob("[0-9a-f]" * BUILD_DIGITS):
+            for entry in build.iterdir():
+                files = entry.rglob("*") if entry.is_dir() else [entry]
+                entries.append((entry.stat().st_mtime, sum(f.stat().st_size for f in files), entry))
+        excess = sum(size for _, size, _ in entries) - limit
+        for used, size, entry in sorted(entries):
+            if excess <= 0 or used > time.time() - SECONDS_IN_USE:
+                break
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
+            excess -= size
 
 
 @functools.cache
@@ -63,7 +102,7 @@ def _build_hash() -> str:
     digest = hashlib.sha256(sys.version.encode())
     for source in [*sorted(sources), Path(sympy.origin)]:
         digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
+    return digest.hexdigest()[:BUILD_DIGITS]
 
 
 def write_whole(path: Path, data: bytes) -> None:

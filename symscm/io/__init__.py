@@ -15,7 +15,7 @@ from symscm.io.files import read_model_text
 from symscm.network import Network
 from symscm.runtime.errors import SymscmError
 from symscm.runtime.progress import waiting
-from symscm.storage import cache_folder, write_whole
+from symscm.storage import cache_entry, write_whole
 
 _ANTIMONY_ENDINGS = (".ant", ".txt")
 _SBML_ENDINGS = (".xml", ".sbml")
@@ -54,7 +54,7 @@ def load(source: str | os.PathLike[str], molecules_per_unit: float | None = None
 
 def _cached(path: Path, text: str, scale: float | None) -> Network:
     key = hashlib.sha256(f"{(path.name, scale)!r}{text}".encode()).hexdigest()[:32]
-    cached = cache_folder() / f"{key}.network"
+    cached = cache_entry(f"model-{key}") / "network.pickle"
     with contextlib.suppress(FileNotFoundError, EOFError, pickle.UnpicklingError):
         return pickle.loads(cached.read_bytes())
     network = _read(path, text, scale)

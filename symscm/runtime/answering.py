@@ -180,7 +180,6 @@ class Plan:
         if self.method:
             choices: Iterator[Choice] = iter([Choice(self.method)])
         else:
-            question = replace(question, patience=auto.LARGEST_COST)
             choices = auto.choices(question, largest_error)
         unsupported: Piece | None = None
         try:
@@ -207,7 +206,7 @@ class Plan:
 
 
 def _answer(choice: Choice, question: Question) -> tuple[list[Draws], Verdict]:
-    method = choice.method
+    method, question = choice.method, replace(question, patience=min(choice.patience, question.patience))
     answer = (
         method.counterfactual(question) if len(question.worlds) > 1 else method.sample(question)
     )

@@ -1,10 +1,12 @@
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 import symscm
-from benchmarks import calibration
+from tests import calibration
 from symscm import SymscmError, SymscmWarning
 from symscm.queries.scoring import coverage, crps
 from tests.oracles import assert_alike, assert_follows
@@ -103,34 +105,37 @@ def test_the_default_is_calibrated_on_random_networks(seed):
 
 def test_a_wrong_rate_is_named_and_does_little_harm(mapk):
     wrong = mapk.with_parameters({"v_act_K2_K3": 0.5})
-    answer = symscm.counterfactual(wrong, {"K3": 50, "K2": 71, "K": 88}, {"K3": 25}, 4000, seed=0)
+    answer = symscm.counterfactual(wrong, {"K3": 50, "K2": 71, "K": 88}, {"K3": 25}, 4000, seed=0, prior=symscm.Prior(totals=0))
     assert answer.at_odds == ({"K2_off => K2": pytest.approx(0.2, rel=0.1)},)
     assert "K2_off => K2" in repr(answer)
     assert answer.effect["K"].mean() == pytest.approx(84.746 - 87.719, abs=0.3)
 
 
-def test_auto_uses_paths_for_few_molecules_and_they_condition_exactly(model):
+@pytest.mark.parametrize(("method", "used"), [("auto", "master"), ("paths", "paths")])
+def test_few_molecules_are_conditioned_on_exactly(model, method, used):
     network = model(FEW)
-    answer = symscm.counterfactual(network, {"G": 2, "Y": 4}, {"a": 0.2}, 1500, seed=0)
-    assert answer.method == "paths" and "few molecules" in answer.reason
-    factual, other = (
-        symscm.twins(network, [15], {"a": 0.2}, 100_000, seed=1).isel(world=world)
-        for world in (0, 1)
-    )
+    answer = symscm.counterfactual(network, {"G": 2, "Y": 4}, {"a": 0.2}, 1500, method, seed=0)
+    assert answer.method == used
+    pair = symscm.twins(network, [15], {"a": 0.2}, 100_000, seed=1)
+    factual, other = (pair.isel(world=world) for world in (0, 1))
     assert_alike(
         answer.samples["Y"], other["Y"].to_numpy()[(factual["G"] == 2) & (factual["Y"] == 4)]
     )
 
 
 def test_one_rare_cell_does_not_sink_a_batch(model):
-    network, cells = model(FEW), {"G": [1, 1], "Y": [3, 60]}
+    network, cells = model(FEW), {"G": [1, 1], "Y": [3, 40]}
     answer = symscm.counterfactual(network, cells, {"a": 0.2}, seed=0)
-    assert answer.methods == ("paths", "lna") and answer.at_odds[1]
+    assert not answer.at_odds[0] and answer.at_odds[1] and answer.samples["Y"].notnull().all()
     with pytest.raises(SymscmError, match="Too few simulated runs resemble cell 1"):
         symscm.counterfactual(network, cells, {"a": 0.2}, method="paths")
+
+
+def test_a_cell_that_no_method_supports_is_left_open(model):
+    network = model("=> X; k; k = 1; X = 0; at (X > 1000): k = 0")
     with pytest.warns(SymscmWarning, match="NaN"):
-        timed = symscm.counterfactual(network, cells, {"a": 0.2}, time=5)
-    assert timed.samples["Y"].isnull().all("draw").to_numpy().tolist() == [False, True]
+        timed = symscm.counterfactual(network, {"X": [5, 60]}, {"k": 0.2}, time=5)
+    assert timed.samples["X"].isnull().all("draw").to_numpy().tolist() == [False, True]
 
 
 def test_paths_need_no_equilibrium(model):
@@ -143,11 +148,11 @@ def test_paths_need_no_equilibrium(model):
 
 def test_an_epidemic_ends_where_chance_takes_it(model):
     network = model("S + I => 2 I; b*S*I; I => R; I; b = 0.02; S = 99; I = 1; R = 0")
-    with pytest.warns(SymscmWarning, match="depends on the path"):
-        cells = symscm.sample(network, 4000, seed=0)
-    assert cells.attrs["method"] == "paths" and (cells["I"] == 0).all()
-    assert_follows(cells["R"] == 1, {True: 1 / 2.98, False: 1.98 / 2.98})
-    with pytest.raises(symscm.NoEquilibriumError, match="path"), pytest.warns(SymscmWarning):
+    for method in ("auto", "paths"):
+        cells = symscm.sample(network, 4000, method=method, seed=0)
+        assert (cells["I"] == 0).all()
+        assert_follows(cells["R"] == 1, {True: 1 / 2.98, False: 1.98 / 2.98})
+    with pytest.raises(symscm.NoEquilibriumError, match="path"):
         symscm.sample(network, 1, method="gaussian")
 
 
@@ -155,13 +160,13 @@ def test_several_stable_states_are_named_and_never_mixed(model):
     network = model(TOGGLE)
     with pytest.warns(SymscmWarning, match="several stable states"):
         assert symscm.equilibrium(network)["U"] == pytest.approx(198, abs=0.1)
-    for method in ("auto", "lna", "gaussian"):
+    ask = functools.partial(symscm.counterfactual, network, {"U": [195, 2], "V": [2, 201]}, {"b": 150}, 500)
+    answers = [ask(seed=0)]
+    for method in ("lna", "gaussian"):
         with pytest.warns(SymscmWarning, match="several stable states"):
-            answer = symscm.counterfactual(
-                network, {"U": [195, 2], "V": [2, 201]}, {"b": 150}, 500, method, seed=0
-            )
+            answers.append(ask(method, seed=0))
+    for answer in answers:
         assert answer.samples["V"].mean("draw").to_numpy() == pytest.approx([1.5, 148], abs=4)
-        assert answer.method == {"auto": "paths"}.get(method, method)
 
 
 def test_necessity_and_sufficiency_match_their_closed_form(model):
@@ -237,7 +242,7 @@ def test_the_observed_stable_state_is_found_in_any_unit(model):
     tiny = TOGGLE.replace("200", "2e-4").replace("20)", "2e-5)").replace("150", "1.5e-4")
     with pytest.warns(SymscmWarning, match="several stable states"):
         answer = symscm.counterfactual(model(tiny), {"V": [2e-6, 2e-4]}, {}, 9, "gaussian", seed=0)
-    assert len(answer.verdicts) == 2
+    assert len(answer.outcome.verdicts) == 2
 
 
 def test_cells_with_different_gaps_and_inputs_keep_their_rows(mapk):

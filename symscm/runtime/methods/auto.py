@@ -1,6 +1,7 @@
 """Chooses a method that is known to be right for the question, or refuses and says what would be."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ..errors import SymscmError
@@ -13,6 +14,7 @@ from .protocol import LARGEST_ERROR, Fitness, Method
 # Errors are Kolmogorov distances, and costs are nominal seconds.
 NEGLIGIBLE_ERROR = 0.01  # less than a thousand draws can show
 NEGLIGIBLE_COST = 0.5  # an exact answer that is this quick beats any approximation
+OVERRUN = 3
 LARGEST_COST = 200.0  # beyond this, a method runs only if it is asked for by name
 
 
@@ -23,6 +25,7 @@ class Choice:
     method: Method
     reason: str = "it was asked for"
     automatic: bool = False
+    patience: float = math.inf  # nominal seconds, after which the next choice is the better one
 
 
 class NoMethodError(SymscmError):
@@ -56,9 +59,21 @@ def choices(question: Question, largest_error: float = LARGEST_ERROR) -> Iterato
                     fitness[method.name] = method.applicable(question)
             if fitness[method.name].error <= error:
                 tried.add(method.name)
-                yield Choice(method, _reason(method, fitness, largest_error), automatic=True)
+                reason = _reason(method, fitness, largest_error)
+                rivals = (m for m in methods if m.name not in tried and costs[m.name] <= LARGEST_COST)
+                yield Choice(method, reason, True, _patience(question, rivals, costs, largest_error) if costs[method.name] else LARGEST_COST)
     fitness |= {m.name: m.applicable(question) for m in methods if m.name not in fitness}
     raise _refusal(fitness, costs, largest_error)
+
+
+def _patience(
+    question: Question, rivals: Iterable[Method], costs: dict[str, float], largest_error: float
+) -> float:
+    """A cost is only an estimate. A method gives way once it has taken much longer than the next would."""
+    for rival in rivals:
+        if rival.applicable(question).error <= largest_error:
+            return min(OVERRUN * max(costs[rival.name], NEGLIGIBLE_COST), LARGEST_COST)
+    return LARGEST_COST
 
 
 def _check_equilibrium(question: Question) -> None:

@@ -65,18 +65,19 @@ class Ensemble:
         finals = [world.final for world in self.worlds]
         first = duration = max(map(_first_look, finals))
         relaxation = max(map(_relaxation_time, finals))
-        escapes = any(world.settles and _may_escape(world) for world in finals)
         before, elapsed = self.advance([duration])[:, 0], duration
         for _ in range(MOST_DOUBLINGS):
             self._check_cost(before, duration)
             after = self.advance([duration])[:, 0]
             elapsed += duration
             looks = [_with_effects(look) for look in (before, after)]
+            escapes = any(_may_escape(world, after[:, at]) for at, world in enumerate(finals))
             watched_enough = self.runs * duration >= PERMANENT * relaxation
             if not is_drifting(*looks) and (
                 watched_enough or not escapes and not remembers(*looks)
             ):
-                self.durations.append(elapsed)
+                # Where the first look was already right, other runs need go no further than that.
+                self.durations.append(first if elapsed == 2 * first else elapsed)
                 self.spacing = 2 * relaxation * (1 if watched_enough else duration / first)
                 return after
             before, duration = after, elapsed
@@ -103,8 +104,14 @@ def _with_effects(state: np.ndarray) -> np.ndarray:
     return np.concatenate([state, state[:, 1:] - state[:, :1]], 1).reshape(len(state), -1)
 
 
-def _may_escape(world: World) -> bool:
-    return not world.steady.depends_on_path and may_escape(world.linear, world.other_states)
+def _may_escape(world: World, states: np.ndarray) -> bool:
+    """Whether runs, as (run, species), may yet go somewhere that none has shown the way to."""
+    if not world.settles or world.steady.depends_on_path:
+        return False
+    stable = np.array([world.steady.amounts, *world.other_states])
+    distances = ((states[:, None] - stable) ** 2 / (abs(stable) + 1)).sum(-1)
+    all_visited = len(np.unique(distances.argmin(-1))) == len(stable)
+    return may_escape(world.linear, [] if all_visited else world.other_states)
 
 
 def _relaxation_time(world: World) -> float:
