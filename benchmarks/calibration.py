@@ -6,8 +6,12 @@ import sympy
 
 import symscm
 from symscm.queries.scoring import coverage
-from tests.calibration import PAPER_CASES, coupled_cells, random_network, score_paper_case, score_random_network
-from symscm.queries.scoring import coverage, crps
+from tests.calibration import (
+    PAPER_CASES,
+    coupled_cells,
+    score_paper_case,
+    score_random_network,
+)
 
 WRONG_RATES = {"mapk": ("v_act_K2_K3", 0.1, 0.5), "igf": ("v_act_AKT_PI3K", 0.01, 0.1)}
 
@@ -115,7 +119,10 @@ def main():
         ),
         "Coverage with one undeclared change": lambda: pd.DataFrame(
             {
-                name: {seen: undeclared_coverage(name, inactive=seen == "both") for seen in ("active", "both")}
+                name: {
+                    seen: undeclared_coverage(name, inactive=seen == "both")
+                    for seen in ("active", "both")
+                }
                 for name in WRONG_RATES
             }
         ),

@@ -9,9 +9,9 @@ import importlib.util
 import itertools
 import os
 import shutil
-import time
 import sys
 import tempfile
+import time
 import uuid
 from pathlib import Path
 

@@ -83,5 +83,3 @@ def score_random_network(seed, count=2000):
             np.random.default_rng(seed).permutation(cells.columns)[: len(cells.columns) // 2]
         ]
     return {"features": ", ".join(features)} | score(network, cells, do, target, truth, "auto")
-
-

@@ -60,11 +60,19 @@ def interventions(options: Namespace) -> list[tuple[str, Any]]:
         for name, x in numbers([entry]).items()
     ]
     for entry in options.target:
-        ((name, text),) = pairs([entry]).items()
-        value, at, rate = text.partition("@")
-        if not at:
+        if "@" not in entry:
             raise SymscmError(f"{entry!r} needs the rate to change, as in K3=25@v_act_K3_E1.")
-        actions.append((name, Target(quantity(value, entry), rate.strip())))
+        actions += _values_or_targets([entry]).items()
+    return actions + [(name, None) for name in vars(options).get("lift", ())]
+
+
+def _values_or_targets(entries: Iterable[str]) -> dict[str, Any]:
+    """NAME=X is a value, and NAME=X@RATE a Target."""
+    actions: dict[str, Any] = {}
+    for name, text in pairs(entries).items():
+        value, at, rate = text.partition("@")
+        amount = quantity(value, f"{name}={text}")
+        actions[name] = Target(amount, rate.strip()) if at else amount
     return actions
 
 
@@ -75,13 +83,17 @@ def do(options: Namespace) -> dict[str, Any]:
 
 
 def observation(options: Namespace, network: Network) -> dict[str, Any]:
-    """The arguments observed, noise and given."""
+    """The arguments observed, noise, given and prior."""
     noise = numbers(entry for entry in options.noise if "=" in entry)
     for entry in (entry for entry in options.noise if "=" not in entry):
         names = map(str, (*network.changing, *network.outputs))
         noise = dict.fromkeys(names, number(entry, "--noise")) | noise
     observed = options.observed or numbers(options.observe)
-    return {"observed": observed, "noise": noise, "given": numbers(options.given)}
+    question = {"observed": observed, "noise": noise, "given": _values_or_targets(options.given)}
+    chances = {"rates": options.doubt_rates, "totals": options.doubt_totals}
+    if stated := {kind: chance for kind, chance in chances.items() if chance is not None}:
+        question["prior"] = symscm.Prior(**stated)
+    return question
 
 
 def in_units(result: Any, options: Namespace, network: Network) -> Any:

@@ -41,8 +41,22 @@ def _observations(command: argparse.ArgumentParser) -> None:
         "--noise", action="append", default=[], metavar="[NAME=]SD", help="measurement error"
     )
     command.add_argument(
-        "--given", action="append", default=[], metavar="NAME=X", help="what the cells were under"
+        "--given",
+        action="append",
+        default=[],
+        metavar="NAME=X[@RATE]",
+        help="what the cells were under",
     )
+    command.add_argument(
+        "--lift",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="take away that entry of --given",
+    )
+    for kind in ("rates", "totals"):
+        meaning = f"the prior chance that one of a cell's {kind} is not the model's (default 0.05)"
+        command.add_argument(f"--doubt-{kind}", type=float, metavar="CHANCE", help=meaning)
 
 
 def _draws(command: argparse.ArgumentParser) -> None:
@@ -56,6 +70,10 @@ def _seed(command: argparse.ArgumentParser) -> None:
 
 def _method(command: argparse.ArgumentParser) -> None:
     command.add_argument("--method", choices=method_names(), default="auto")
+
+
+def _species(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--species", nargs="+", metavar="NAME", help="answer for these only")
 
 
 def _cluster(command: argparse.ArgumentParser) -> None:
@@ -151,6 +169,7 @@ def parser() -> argparse.ArgumentParser:
         "sample",
         "draw cells at equilibrium",
         _interventions,
+        _species,
         _draws,
         _method,
         _cluster,
@@ -162,6 +181,7 @@ def parser() -> argparse.ArgumentParser:
         "counterfactual",
         "what would these cells have been?",
         *asking,
+        _species,
         _method,
         _cluster,
         _units,
@@ -191,7 +211,7 @@ def parser() -> argparse.ArgumentParser:
     option("--above", metavar="X")
     option("--below", metavar="X")
     option("--treated", action="store_true", help="the cells were observed under the intervention")
-    option = command("mediation", "direct and indirect effects", _outcome, *asking, _table)
+    option = command("mediation", "direct and indirect effects", _outcome, *asking, _method, _table)
     option("--through", nargs="+", required=True, metavar="NAME")
     option = command(
         "rank",

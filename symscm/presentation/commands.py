@@ -97,6 +97,7 @@ def sample(network: Network, options: Namespace) -> None:
             arguments.do(options),
             options.method,
             options.seed,
+            species=options.species,
             executor=executor,
         )
     print("Drawn by {method}, because {reason}.".format(**cells.attrs), file=sys.stderr)
@@ -108,7 +109,7 @@ def _question(network: Network, options: Namespace, *keys: str) -> dict[str, Any
 
 
 def counterfactual(network: Network, options: Namespace) -> None:
-    question = _question(network, options, "method", "time", "start", "path")
+    question = _question(network, options, "method", "time", "start", "path", "species")
     ask: Any = functools.partial(symscm.counterfactual, network)
     if options.fit_to:
         ask = symscm.fit(network, options.fit_to, options.seed).counterfactual
@@ -119,7 +120,15 @@ def counterfactual(network: Network, options: Namespace) -> None:
     if options.plot:
         save_figure(answer.plot(), options.plot)
     table = answer.average() if options.average else answer.summary()
-    show(table, options, method=answer.method, reason=answer.reason, at_odds=answer.at_odds)
+    show(
+        table,
+        options,
+        method=answer.method,
+        reason=answer.reason,
+        at_odds=answer.at_odds,
+        explanations=answer.explanations.reset_index().to_dict("records"),
+        error_bound=answer.error_bound,
+    )
 
 
 def causation(network: Network, options: Namespace) -> None:
@@ -132,7 +141,11 @@ def causation(network: Network, options: Namespace) -> None:
 
 def mediation(network: Network, options: Namespace) -> None:
     effects = symscm.mediation(
-        network, arguments.do(options), options.through, options.on, **_question(network, options)
+        network,
+        arguments.do(options),
+        options.through,
+        options.on,
+        **_question(network, options, "method"),
     )
     show(effects.rename_axis("part"), options)
 

@@ -206,7 +206,10 @@ class Plan:
 
 
 def _answer(choice: Choice, question: Question) -> tuple[list[Draws], Verdict]:
-    method, question = choice.method, replace(question, patience=min(choice.patience, question.patience))
+    method, question = (
+        choice.method,
+        replace(question, patience=min(choice.patience, question.patience)),
+    )
     answer = (
         method.counterfactual(question) if len(question.worlds) > 1 else method.sample(question)
     )

@@ -63,7 +63,9 @@ def test_an_observed_threshold(model):
     assert_follows(draws_of(answer, "X"), dict(enumerate(POISSON[111:] / POISSON[111:].sum(), 111)))
 
 
-@pytest.mark.parametrize("start", ["r = 20; Goff = 1; G = 0; P = 0", "r = 8; Goff = 0; G = 1; P = 20"])
+@pytest.mark.parametrize(
+    "start", ["r = 20; Goff = 1; G = 0; P = 0", "r = 8; Goff = 0; G = 1; P = 20"]
+)
 def test_a_gene_that_switches_far_more_slowly_than_it_relaxes(model, start):
     network = model(SELF_ACTIVATING + start)
     assert_follows(symscm.sample(network, 8000, seed=0)["P"], marginal(network, "P", 70))
@@ -72,7 +74,9 @@ def test_a_gene_that_switches_far_more_slowly_than_it_relaxes(model, start):
 @pytest.mark.parametrize("method", ["auto", "paths"])
 def test_two_stable_states_mix(model, method):
     network = model(SCHLOEGL)
-    assert_follows(symscm.sample(network, 2000, method=method, seed=0)["X"], marginal(network, "X", 200))
+    assert_follows(
+        symscm.sample(network, 2000, method=method, seed=0)["X"], marginal(network, "X", 200)
+    )
 
 
 def test_a_start_on_the_border_goes_either_way(model):
@@ -111,7 +115,9 @@ def test_more_activation_never_lowers_a_rare_cell(model):
     ask = model(SLOW_GENE), {"M": 35}, {"on": 0.3}, 4000
     assert draws_of(symscm.counterfactual(*ask, seed=0), "M").min() >= 35
     trusting = symscm.counterfactual(*ask, seed=0, prior=Prior(rates=0, totals=0))
-    assert trusting.summary().loc["M", ["mean", "low", "high"]].tolist() == pytest.approx([35.1, 35, 36], abs=0.06)
+    assert trusting.summary().loc["M", ["mean", "low", "high"]].tolist() == pytest.approx(
+        [35.1, 35, 36], abs=0.06
+    )
 
 
 def test_mediation_with_few_molecules(model):
@@ -133,8 +139,12 @@ def test_ten_genes_cost_ten_times_one(model):
 
 
 def test_a_queue_that_the_rate_equations_take_below_zero(model):
-    answer = symscm.counterfactual(model("=> X; k; X => ; 10; k = 8; X = 0"), {"X": 0}, {"k": 9}, 20_000, seed=0)
-    assert answer.summary().loc["X", ["mean", "low", "high"]].tolist() == pytest.approx([3, 0, 15], abs=1, rel=0)
+    answer = symscm.counterfactual(
+        model("=> X; k; X => ; 10; k = 8; X = 0"), {"X": 0}, {"k": 9}, 20_000, seed=0
+    )
+    assert answer.summary().loc["X", ["mean", "low", "high"]].tolist() == pytest.approx(
+        [3, 0, 15], abs=1, rel=0
+    )
     assert draws_of(answer, "X").mean() == pytest.approx(3.0, abs=0.15)
 
 
@@ -142,7 +152,12 @@ def test_a_queue_that_the_rate_equations_take_below_zero(model):
 def test_a_tiny_effect_keeps_its_sign(model, method):
     answer = symscm.counterfactual(model(BIRTH_DEATH), {"X": 100}, {"k": 101}, 4000, method, seed=0)
     assert draws_of(answer, "X").min() == 100
-    assert stats.ks_2samp(draws_of(answer, "X") - 100, stats.poisson(1).ppf(np.arange(0.5, 9999) / 1e4)).statistic < 0.05
+    assert (
+        stats.ks_2samp(
+            draws_of(answer, "X") - 100, stats.poisson(1).ppf(np.arange(0.5, 9999) / 1e4)
+        ).statistic
+        < 0.05
+    )
 
 
 @pytest.mark.parametrize("method", ["auto", "lna"])

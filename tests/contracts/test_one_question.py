@@ -19,9 +19,24 @@ QUESTIONS = {
     "scale": ({}, {"v_inh_K3": Scale(4)}, "--scale v_inh_K3=4", 20),
     "target": ({}, {"K3": Target(40, "v_inh_K3")}, "--target K3=40@v_inh_K3", 40),
     "initial": ({}, {"K3_off": Initial(60)}, "--initial K3_off=60", 30),
-    "on top of a rate": ({"v_inh_K3": 0.3}, {"v_inh_K3": Scale(3)}, "--given v_inh_K3=0.3 --scale v_inh_K3=3", 10),
-    "on top of a target": (UNDER_A_DRUG, {"v_inh_K3": 0.3}, "--given K3=25@v_act_K3_E1 --do v_inh_K3=0.3", 10),
-    "a second target": (UNDER_A_DRUG, {"K3": Target(60, "v_act_K3_E1")}, "--given K3=25@v_act_K3_E1 --target K3=60@v_act_K3_E1", 60),
+    "on top of a rate": (
+        {"v_inh_K3": 0.3},
+        {"v_inh_K3": Scale(3)},
+        "--given v_inh_K3=0.3 --scale v_inh_K3=3",
+        10,
+    ),
+    "on top of a target": (
+        UNDER_A_DRUG,
+        {"v_inh_K3": 0.3},
+        "--given K3=25@v_act_K3_E1 --do v_inh_K3=0.3",
+        10,
+    ),
+    "a second target": (
+        UNDER_A_DRUG,
+        {"K3": Target(60, "v_act_K3_E1")},
+        "--given K3=25@v_act_K3_E1 --target K3=60@v_act_K3_E1",
+        60,
+    ),
     "a target lifted": (UNDER_A_DRUG, {"K3": None}, "--given K3=25@v_act_K3_E1 --lift K3", 50),
     "a hold lifted": ({"K3": 25}, {"K3": None}, "--given K3=25 --lift K3", 50),
 }
@@ -34,7 +49,21 @@ def package(tmp_path_factory):
 
 
 def command_line(capsys, arguments):
-    assert main(["counterfactual", "mapk", "--json", "--seed", "0", "--draws", "4000", *arguments.split()]) == 0
+    assert (
+        main(
+            [
+                "counterfactual",
+                "mapk",
+                "--json",
+                "--seed",
+                "0",
+                "--draws",
+                "4000",
+                *arguments.split(),
+            ]
+        )
+        == 0
+    )
     printed = json.loads(capsys.readouterr().out)
     return next(row["mean"] for row in printed["rows"] if row["species"] == "K3")
 
@@ -73,7 +102,10 @@ def test_an_observed_cell_under_a_target(mapk, package):
 def test_a_target_is_about_the_deterministic_equilibrium(model, tmp_path):
     network, do = model("=> X; k; X => ; 2*X/(1 + X); k = 1; X = 0"), {"X": Target(2, via="k")}
     scm = import_file(symscm.generate(network, tmp_path) / "scm.py")
-    means = symscm.sample(network, 20_000, do, "quantile", 0)["X"], scm.sample(20_000, do, "quantile", 0)["X"]
+    means = (
+        symscm.sample(network, 20_000, do, "quantile", 0)["X"],
+        scm.sample(20_000, do, "quantile", 0)["X"],
+    )
     assert [mean.mean().item() for mean in means] == pytest.approx([4, 4], abs=0.1)
 
 

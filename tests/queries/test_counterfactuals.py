@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 import symscm
-from tests import calibration
 from symscm import SymscmError, SymscmWarning
 from symscm.queries.scoring import coverage, crps
+from tests import calibration
 from tests.oracles import assert_alike, assert_follows
 
 METHODS = ["auto", "lna", "paths", "quantile", "gaussian"]
@@ -105,7 +105,9 @@ def test_the_default_is_calibrated_on_random_networks(seed):
 
 def test_a_wrong_rate_is_named_and_does_little_harm(mapk):
     wrong = mapk.with_parameters({"v_act_K2_K3": 0.5})
-    answer = symscm.counterfactual(wrong, {"K3": 50, "K2": 71, "K": 88}, {"K3": 25}, 4000, seed=0, prior=symscm.Prior(totals=0))
+    answer = symscm.counterfactual(
+        wrong, {"K3": 50, "K2": 71, "K": 88}, {"K3": 25}, 4000, seed=0, prior=symscm.Prior(totals=0)
+    )
     assert answer.at_odds == ({"K2_off => K2": pytest.approx(0.2, rel=0.1)},)
     assert "K2_off => K2" in repr(answer)
     assert answer.effect["K"].mean() == pytest.approx(84.746 - 87.719, abs=0.3)
@@ -160,7 +162,9 @@ def test_several_stable_states_are_named_and_never_mixed(model):
     network = model(TOGGLE)
     with pytest.warns(SymscmWarning, match="several stable states"):
         assert symscm.equilibrium(network)["U"] == pytest.approx(198, abs=0.1)
-    ask = functools.partial(symscm.counterfactual, network, {"U": [195, 2], "V": [2, 201]}, {"b": 150}, 500)
+    ask = functools.partial(
+        symscm.counterfactual, network, {"U": [195, 2], "V": [2, 201]}, {"b": 150}, 500
+    )
     answers = [ask(seed=0)]
     for method in ("lna", "gaussian"):
         with pytest.warns(SymscmWarning, match="several stable states"):

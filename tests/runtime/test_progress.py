@@ -19,4 +19,6 @@ def test_progress_shows_unless_the_logger_is_silenced(monkeypatch, capsys, caplo
         slow_work()
     printed = capsys.readouterr()
     assert not printed.out
-    assert [word in printed.err for word in ("Thinking...", "Counting")] == [level == logging.INFO] * 2
+    assert [word in printed.err for word in ("Thinking...", "Counting")] == [
+        level == logging.INFO
+    ] * 2

@@ -60,8 +60,17 @@ def choices(question: Question, largest_error: float = LARGEST_ERROR) -> Iterato
             if fitness[method.name].error <= error:
                 tried.add(method.name)
                 reason = _reason(method, fitness, largest_error)
-                rivals = (m for m in methods if m.name not in tried and costs[m.name] <= LARGEST_COST)
-                yield Choice(method, reason, True, _patience(question, rivals, costs, largest_error) if costs[method.name] else LARGEST_COST)
+                rivals = (
+                    m for m in methods if m.name not in tried and costs[m.name] <= LARGEST_COST
+                )
+                yield Choice(
+                    method,
+                    reason,
+                    True,
+                    _patience(question, rivals, costs, largest_error)
+                    if costs[method.name]
+                    else LARGEST_COST,
+                )
     fitness |= {m.name: m.applicable(question) for m in methods if m.name not in fitness}
     raise _refusal(fitness, costs, largest_error)
 
