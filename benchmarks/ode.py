@@ -20,7 +20,7 @@ import symscm
 from tests.corpora import CORPORA
 
 # Drawn by `--draw 0` after the solver had been tuned, which was on TUNED_ON alone.
-MODELS = ()
+MODELS = (183, 256, 209, 1017, 63, 331, 571, 623, 315, 637)
 TUNED_ON = (10, 48, 9, 93, 220)
 SIXTY_SPECIES = (220, 153)  # one is smooth, and the other has 21 events
 SIZE_CLASSES = (5, 8, 12, 17, 24, 36, 101)
@@ -83,11 +83,16 @@ class Case:
         self.peer.timeCourseSelections = self.names
         factors = np.random.default_rng(0).lognormal(0, 0.25, (CELLS, len(self.names)))
         self.starts = factors * [initial[name] for name in self.names]
+        # A plain reset keeps what events have set, and the peer's parameters follow no new amounts.
+        self.reset = self.peer.resetAll if self.network.events else self.peer.reset
+        defined = (s for s, x in self.network.parameters.items() if x.has(*self.network.changing))
+        self.unvaried = {symbol.name: self.network.values[symbol] for symbol in defined}
         self.reference = self.theirs(CHECKED_CELLS, 1e-12)
 
     def ours(self, cells, **options):
         columns = zip(self.names, self.starts[:cells].T, strict=True)
         do = {name: symscm.Initial(column) for name, column in columns if column.any()}
+        do |= self.unvaried
         return symscm.simulate(
             self.network, TIMES, cells, do=do, method="ode", threads=1, **options
         )
@@ -97,7 +102,7 @@ class Case:
         self.peer.integrator.absolute_tolerance = 1e-3 * tolerance
         paths = []
         for start in self.starts[:cells]:
-            self.peer.reset()
+            self.reset()
             self.peer.model.setFloatingSpeciesAmounts(self.places, start)
             paths.append(np.array(self.peer.simulate(0, TIMES[-1], len(TIMES))))
         return np.array(paths)

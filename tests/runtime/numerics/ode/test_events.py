@@ -25,8 +25,10 @@ CLOCK = "=> T; 1; T = 0; species X = 0"
         ("at (T > 1), priority = 1: X = 1; at (T > 1), priority = 2: X = 2", [0, 1, 1]),
         ("at (T > 1), fromTrigger = false: X = X + 1; at (T > 1), fromTrigger = false: X = 3*X", [0, 3, 3]),
         # The first event to run cancels the second, or raises the priority of the third.
-        ("at (T > 1), priority = 2: X = 1; at (T > 1 && X < 1), persistent = false, priority = 1: X = 7", [0, 1, 1]),
-        ("at (T > 1), priority = 3: X = 1; at (T > 1), priority = 2: X = 2; at (T > 1), priority = 9*X: X = 3", [0, 2, 2]),
+        ("at (T > 1), priority = 2: X = 1; "
+         "at (T > 1 && X < 1), persistent = false, priority = 1: X = 7", [0, 1, 1]),
+        ("at (T > 1), priority = 3: X = 1; at (T > 1), priority = 2: X = 2; "
+         "at (T > 1), priority = 9*X: X = 3", [0, 2, 2]),
         # Fifty instances of one event wait at a time.
         ("at 5.02 after (sin(20*pi*time) > 0.5), fromTrigger = false: X = X + 1", [0, 0, 50]),
     ],
