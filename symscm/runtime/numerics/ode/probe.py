@@ -29,6 +29,7 @@ from .system import System
 # How far the argument of each function may move in one step, so that the stages see its shape.
 WIDEST_STRIDES = {"exp": 8.0, "tanh": 4.0, "cosh": 8.0, "sinh": 8.0, "sin": 3.0, "cos": 3.0}
 PERIODIC = ("sin", "cos")
+WIDEST_RATIO = 3000.0  # the same for a divisor that reads time, as in a Hill function of it
 FLAT_BEYOND = 40.0  # exp(-40) is lost in rounding beside 1
 
 
@@ -37,8 +38,12 @@ def probe_results(
 ) -> dict[int, Any]:
     """HAS_SWITCHED, MAY_SWITCH and TOO_COARSE for the times from FROM to TO, by row."""
     arguments = [switch.argument for switch in system.switches]
-    shapes = [x for x in nodes(rate for rate, _ in system.fluxes) if x.operation in WIDEST_STRIDES]
-    watched = [*arguments, *(shape.arguments[0] for shape in shapes)]
+    parts_of_rates = nodes(rate for rate, _ in system.fluxes)
+    shapes = [
+        (x.operation, x.arguments[0]) for x in parts_of_rates if x.operation in WIDEST_STRIDES
+    ]
+    shapes += [("/", x) for x in map(_divisor, parts_of_rates) if CLOCK in inputs(x)]
+    watched = [*arguments, *(argument for _, argument in shapes)]
     at_end: dict[Hashable, Any] = {CLOCK: _row(TO)}
     ranges: dict[Hashable, Any] = {CLOCK: Interval(_row(FROM), _row(TO))}
     parts = (_row(FROM) - _row(TIME)) / _row(STEP), fraction(_row(TO), _row(TIME), _row(STEP))
@@ -54,8 +59,8 @@ def probe_results(
         has_switched = (switch.mode(ends[number]) != mode) | has_switched
         may_switch = (switch.mode(low) != mode) | (switch.mode(high) != mode) | may_switch
     too_coarse: Any = False
-    for shape, (low, high) in zip(shapes, enclosures[len(arguments) :], strict=True):
-        too_coarse = _strides_too_far(shape.operation, low, high) | too_coarse
+    for (function, _), (low, high) in zip(shapes, enclosures[len(arguments) :], strict=True):
+        too_coarse = _strides_too_far(function, low, high) | too_coarse
     flags = {
         HAS_SWITCHED: has_switched,
         MAY_SWITCH: may_switch | has_switched,
@@ -80,7 +85,17 @@ def _course(
     return last, Interval(minimum(first, last) - slack, maximum(first, last) + slack)
 
 
+def _divisor(node: Expression) -> Any:
+    """What a quotient or a negative power divides by, and 1 for anything else."""
+    first, last = node.arguments[0], node.arguments[-1]
+    if node.operation == "**" and not isinstance(last, Expression) and last < 0:
+        return first
+    return last if node.operation == "/" else 1.0
+
+
 def _strides_too_far(function: str, low: Any, high: Any) -> Any:
+    if function == "/":
+        return (low > 0) & (high > WIDEST_RATIO * low)
     bounded = high - low < math.inf  # at a pole, no step would be short enough
     if function not in PERIODIC:
         low, high = maximum(low, -FLAT_BEYOND), minimum(high, FLAT_BEYOND)

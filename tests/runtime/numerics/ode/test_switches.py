@@ -38,7 +38,10 @@ def test_sixty_daily_infusions_add_up(model):
     ],
 )
 def test_a_pulse_is_never_stepped_over(model, rate, total):
-    assert path(model(f"=> X; {rate}; X = 0"), [1000]) == pytest.approx(total, rel=1e-6, abs=1e-12)
+    """From a large amount, the tails of a smooth pulse are lost in the tolerance."""
+    network, starts = model(f"=> X; {rate}; X = 0"), np.array([0, total])
+    paths = symscm.simulate(network, [1000], 2, do={"X": symscm.Initial(starts)}, method="ode")
+    assert paths["X"][:, 0].to_numpy() == pytest.approx(starts + total, rel=1e-6, abs=1e-12)
 
 
 def test_a_threshold_that_a_species_barely_crosses(model):
