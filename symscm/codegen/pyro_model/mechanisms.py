@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sympy
 
@@ -12,8 +12,8 @@ from symscm.codegen.pyro_model.included import helper_names
 from symscm.codegen.pyro_model.parameters import attributes_of
 from symscm.codegen.pyro_model.printer import ModelPrinter, as_prose, quoted
 from symscm.derivation import Derivation
-from symscm.derivation.mechanism import Mechanism, Quantity, Solver
-from symscm.network.algebra import by_name, fresh_name
+from symscm.derivation.mechanism import Mechanism, Quantity, Site, Solver
+from symscm.network.algebra import ZERO, by_name, fresh_name
 from symscm.runtime.errors import listing
 
 MOST_SITES_WRITTEN_OUT = 12  # of one joint distribution; each line names all the earlier ones
@@ -199,11 +199,10 @@ class MechanismWriter:
             holds = [self.show(condition) for condition in mechanism.conditions]
             whole = " & ".join(f"({part})" for part in holds) if len(holds) > 1 else holds[0]
             yield f"require({whole}, {first})"
-        lines, local = self.repeated_quantities(
-            x for site in mechanism.sites for x in site.arguments
-        )
+        sites = sites_of(mechanism)
+        lines, local = self.repeated_quantities(x for site in sites for x in site.arguments)
         yield from lines
-        for site in mechanism.sites:
+        for site in sites:
             arguments = ", ".join(self.show(argument, local) for argument in site.arguments)
             yield self._sample(site.variable, f"dist.{site.distribution}({arguments})")
 
@@ -238,6 +237,17 @@ class MechanismWriter:
         return len(mechanism.species) == 1 or (
             two_states and self.pool_of[first].is_closed_first_order
         )
+
+
+def sites_of(mechanism: Mechanism) -> list[Site]:
+    """Its sites, where no chance is 0/0 for states that molecules leave for good."""
+    zeros = {q.symbol: ZERO for q in mechanism.quantities if q.formula == 0}
+    sites = []
+    for site in mechanism.sites:
+        denominator = sympy.fraction(site.arguments[-1])[1]
+        unreachable = site.distribution == "Binomial" and denominator.xreplace(zeros) == 0
+        sites.append(replace(site, arguments=(site.arguments[0], ZERO)) if unreachable else site)
+    return sites
 
 
 def is_deterministic(mechanism: Mechanism) -> bool:

@@ -7,7 +7,12 @@ from dataclasses import dataclass
 
 import sympy
 
-from symscm.codegen.pyro_model.mechanisms import MechanismWriter, drawn_species, symbols_in
+from symscm.codegen.pyro_model.mechanisms import (
+    MechanismWriter,
+    drawn_species,
+    sites_of,
+    symbols_in,
+)
 from symscm.codegen.pyro_model.printer import quoted
 from symscm.derivation.mechanism import Mechanism, Solver
 from symscm.network import Pool, Reaction
@@ -119,9 +124,10 @@ def _unless_held(
 
 
 def _site_means(writer: MechanismWriter, mechanism: Mechanism) -> Iterator[str]:
-    lines, local = writer.repeated_quantities(x for site in mechanism.sites for x in site.arguments)
+    sites = sites_of(mechanism)
+    lines, local = writer.repeated_quantities(x for site in sites for x in site.arguments)
     yield from lines
-    for site in mechanism.sites:  # a Binomial's or a Poisson's mean is the product of its arguments
+    for site in sites:  # a Binomial's or a Poisson's mean is the product of its arguments
         mean = writer.show(sympy.Mul(*site.arguments), local)
         yield _unless_held(writer, mechanism, site.variable, mean)
 

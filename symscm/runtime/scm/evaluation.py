@@ -7,6 +7,7 @@ from typing import Any
 
 import pyro
 import torch
+from pyro.distributions.distribution import COERCIONS
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
@@ -83,6 +84,19 @@ class _Run(Messenger):
         self.solvers: dict[Block | JointDistribution, Solver] = {}
         self.unmet = set(scm.stalled)  # whose closed form does not hold
         self.drawing = False
+
+    def __enter__(self) -> "_Run":
+        COERCIONS.append(self._in_double)
+        return super().__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        COERCIONS.remove(self._in_double)
+        super().__exit__(*exception)
+
+    def _in_double(self, family: type, arguments: tuple, options: dict) -> Any:
+        """Pyro would make a distribution of plain numbers in single precision."""
+        numbers = arguments and all(isinstance(x, int | float) for x in arguments)
+        return family(*map(tensor, arguments), **options) if numbers and not self.drawing else None
 
     def _pyro_require(self, message: Any) -> None:
         holds, species = message["args"]

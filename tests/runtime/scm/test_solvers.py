@@ -141,3 +141,13 @@ def test_the_scm_of_a_network_with_events_is_that_after_the_last_one(model):
 def test_a_chain_stops_without_a_catalyst_that_its_law_does_not_read(model):
     scm = scm_of(model("=> E; 90; E => ; E; E => E + X; 6; X => ; X^2/(X + 1e-9); E = 1; X = 0"))
     assert [scm.means({"E": amount})["X"].item() for amount in (0, 2)] == pytest.approx([0, 6])
+
+
+def test_rates_that_are_plain_numbers_keep_their_precision(model):
+    assert scm_of(model("=> X; 10; X => ; 3*X; X = 0")).means()["X"].item() == 10 / 3
+
+
+def test_states_that_molecules_leave_for_good_are_empty(model):
+    scm = scm_of(model("A => B; A; B => C; B; A => D; 2*A; D => C; D; A = 9; B = 1; C = 0; D = 1"))
+    assert {name: x.item() for name, x in scm.means().items()} == {"A": 0, "B": 0, "C": 11, "D": 0}
+    assert scm.pyro_model.generative_model()["C"] == 11
