@@ -15,7 +15,7 @@ import xarray as xr
 from symscm.presentation.display import Displayed, described
 from symscm.runtime.arrays import stack
 from symscm.runtime.errors import SymscmError, listing, unknown_name
-from symscm.runtime.explanations.weighing import Explanation
+from symscm.runtime.explanations.weighing import AS_IT_STANDS, SEVERAL, Explanation
 from symscm.runtime.questions.draws import compact
 from symscm.runtime.verdicts import Outcome
 
@@ -168,7 +168,10 @@ class Counterfactual(Displayed):
             texts = (_in_words(each) for each in self._explained[0])
             notes.append(f"The cell is surprising. The answer averages over: {listing(texts, 6)}.")
         elif self._explained:
-            leading = Counter(own[0].label for own in self._explained.values())
+            leading = Counter(
+                next((each.label for each in own if each.label != AS_IT_STANDS), SEVERAL)
+                for own in self._explained.values()
+            )
             counts = listing((f"{label} ({count})" for label, count in leading.most_common()), 6)
             notes.append(
                 f"{len(self._explained)} cells are surprising, and best explained by: {counts}."

@@ -60,13 +60,38 @@ class Progress:
         self.close()
 
 
+class _Watcher:
+    """One thread for all waits, since starting a timer costs more than a quick query does."""
+
+    def __init__(self) -> None:
+        self.waits: dict[object, tuple[float, str]] = {}  # when each is due, and its label
+        self.thread = threading.Thread()
+
+    def add(self, key: object, label: str) -> None:
+        self.waits[key] = time.monotonic() + QUIET_SECONDS, label
+        if not self.thread.is_alive():
+            self.thread = threading.Thread(target=self._watch, daemon=True)
+            self.thread.start()
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(QUIET_SECONDS / 8)
+            if not self.waits:
+                return
+            for key, (due, label) in list(self.waits.items()):
+                if due <= time.monotonic() and self.waits.pop(key, None):
+                    logger.info("%s...", label)
+
+
+_WATCHER = _Watcher()
+
+
 @contextlib.contextmanager
 def waiting(label: str) -> Iterator[None]:
     """Says what is going on, if work of unknown length takes a while."""
-    timer = threading.Timer(QUIET_SECONDS, logger.info, ["%s...", label])
-    timer.daemon = True
-    timer.start()
+    key = object()
+    _WATCHER.add(key, label)
     try:
         yield
     finally:
-        timer.cancel()
+        _WATCHER.waits.pop(key, None)

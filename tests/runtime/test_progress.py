@@ -8,7 +8,7 @@ from symscm.runtime import progress
 
 def slow_work():
     with progress.waiting("Thinking"), progress.Progress("Counting") as bar:
-        time.sleep(0.2)
+        time.sleep(0.6)
         bar.show(0.5)
 
 

@@ -21,8 +21,10 @@ SEVERAL = "several rates and totals"
 ORDINARY = 0.5  # a cell whose model is at least this probable is answered by that model alone
 RARE = 0.02  # without a linear guide, cells with a smaller tail probability are looked into
 UNEXPLAINED = 1e-5  # a tail probability; below it, no single change will do
-FIRST_LOGS = np.array([0.35, 0.7, 1.4, 2.8, 4.6])  # on each side; the last is a hundredfold
+FIRST_LOGS = np.array([-1.4, -0.7, -0.35, 0, 0.35, 0.7, 1.4])  # log factors that are always tried
+FURTHER_LOGS = (2.8, 4.6, 6.9)  # and those that are, while the posterior is still high at an end
 STEEP = 1.5  # where the log posterior falls by more between neighbours, the grid is refined
+NEGLIGIBLE = 4.0  # in logarithms, below the peak
 MOST_REFINEMENTS = 14
 MOST_SUSPECTS = 40  # for one cell
 PICKS = (
@@ -133,7 +135,8 @@ def _suspected(
         log_odds = odds + fit - np.log1p(strength) / 2
         surprising = special.logsumexp(log_odds, -1) > math.log(ORDINARY) - 0.5
         surprising |= readings.tail_probability(values) < UNEXPLAINED
-        bar = np.minimum(log_odds.max(-1) - 6, log_odds.max(-1) - fit.max(-1) / 2)
+        # A large misfit is far from linear, so then the bar is low.
+        bar = log_odds.max(-1) - np.maximum(NEGLIGIBLE, fit.max(-1) / 2)
         if len(suspects) > MOST_SUSPECTS:
             bar = np.maximum(bar, np.partition(log_odds, -MOST_SUSPECTS)[:, -MOST_SUSPECTS])
         likely = (log_odds >= bar[:, None]) & (strength > 1e-6)
@@ -168,8 +171,11 @@ def _posterior_grid(
 
     implied = suspect.implied(world, seen)
     counted = ~np.isnan(implied)  # these cells show the total, so it has one value and no peak
-    first = np.concatenate([-FIRST_LOGS, [0], FIRST_LOGS]).clip(-suspect.largest, suspect.largest)
-    logs, heights = add(np.zeros(1) if counted.all() else first)
+    first = np.zeros(1) if counted.all() else FIRST_LOGS.clip(-suspect.largest, suspect.largest)
+    logs, heights = add(first)
+    for further in FURTHER_LOGS:
+        high = (heights[:, [0, -1]] > heights.max(-1, keepdims=True) - NEGLIGIBLE).any(0)
+        logs, heights = add(np.array([-further, further])[high & ~counted.all()])
     for _ in range(MOST_REFINEMENTS):
         rows = np.flatnonzero(~counted & np.isfinite(heights).any(-1))
         peak = heights[rows].argmax(-1)

@@ -1,7 +1,7 @@
 """Chooses a method that is known to be right for the question, or refuses and says what would be."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..errors import SymscmError
@@ -45,44 +45,30 @@ def choices(question: Question, largest_error: float = LARGEST_ERROR) -> Iterato
     if question.time is None:
         _check_equilibrium(question)
     methods = [method for method in map(method_named, method_names()[1:]) if method.automatic]
-    fitness: dict[str, Fitness] = {}
-    with waiting("Choosing a method"):
-        costs = {method.name: method.cost(question) for method in methods}
+    costs = {method.name: method.cost(question) for method in methods}
     methods.sort(key=lambda method: costs[method.name])
-    tried = set()
+    fitness: dict[str, Fitness] = {}
+
+    def is_right(method: Method, error: float) -> bool:
+        if method.name not in fitness:
+            with waiting("Choosing a method"):
+                fitness[method.name] = method.applicable(question)
+        return fitness[method.name].error <= error
+
+    untried = [method for method in methods if costs[method.name] <= LARGEST_COST]
     for error, cost in ((NEGLIGIBLE_ERROR, NEGLIGIBLE_COST), (largest_error, LARGEST_COST)):
-        for method in methods:
-            if method.name in tried or costs[method.name] > cost:
-                continue
-            if method.name not in fitness:
-                with waiting("Choosing a method"):
-                    fitness[method.name] = method.applicable(question)
-            if fitness[method.name].error <= error:
-                tried.add(method.name)
-                reason = _reason(method, fitness, largest_error)
-                rivals = (
-                    m for m in methods if m.name not in tried and costs[m.name] <= LARGEST_COST
-                )
-                yield Choice(
-                    method,
-                    reason,
-                    True,
-                    _patience(question, rivals, costs, largest_error)
-                    if costs[method.name]
-                    else LARGEST_COST,
-                )
-    fitness |= {m.name: m.applicable(question) for m in methods if m.name not in fitness}
+        for method in list(untried):
+            if costs[method.name] <= cost and is_right(method, error):
+                untried.remove(method)
+                reason, patience = _reason(method, fitness, largest_error), LARGEST_COST
+                # A cost is only an estimate, so a method gives way once the next would be done.
+                rivals = (rival for rival in untried if is_right(rival, largest_error))
+                if costs[method.name] and (rival := next(rivals, None)):
+                    patience = min(OVERRUN * max(costs[rival.name], NEGLIGIBLE_COST), patience)
+                yield Choice(method, reason, True, patience)
+    for method in methods:
+        is_right(method, largest_error)
     raise _refusal(fitness, costs, largest_error)
-
-
-def _patience(
-    question: Question, rivals: Iterable[Method], costs: dict[str, float], largest_error: float
-) -> float:
-    """A cost is only an estimate. A method gives way once it has taken much longer than the next would."""
-    for rival in rivals:
-        if rival.applicable(question).error <= largest_error:
-            return min(OVERRUN * max(costs[rival.name], NEGLIGIBLE_COST), LARGEST_COST)
-    return LARGEST_COST
 
 
 def _check_equilibrium(question: Question) -> None:

@@ -1,5 +1,7 @@
 """Coupled runs of the Markov process itself."""
 
+import functools
+
 from ...errors import NoEquilibriumError
 from ...questions.history import settled_worlds
 from ...questions.question import Answer, Question
@@ -41,6 +43,7 @@ class PathsMethod:
     sample = counterfactual
 
 
+@functools.lru_cache(maxsize=256)
 def _seconds_to_settle(worlds: tuple[World, ...]) -> float:
     try:
         return seconds_for_run(worlds)
