@@ -16,6 +16,7 @@ from .methods.paths.ensembles import time_of_equilibrium
 from .methods.protocol import LARGEST_ERROR, Method, TooCostlyError, Weighs
 from .numerics.last_event import changed_by_time
 from .observations import completed
+from .progress import Progress
 from .questions.draws import fill_in, joined, keep_what_is_known
 from .questions.events import after_events, ends_surely
 from .questions.history import by_stable_state, settled_worlds
@@ -25,6 +26,8 @@ from .verdicts import Verdict
 
 # Between explanations the answer varies far more than a method errs, so each may err this much.
 ERROR_OF_AN_EXPLANATION = 2 * LARGEST_ERROR
+ERROR_FROM_A_PICK = 0.01  # or more, if it has so few of the draws that it moves their law less
+ROUGHEST = 0.3
 MOST_UPSTREAM_PARTS = 20  # to try, when the whole of a part would take too long
 
 Piece = tuple[np.ndarray, list[Draws], list[Verdict]]  # some cells, their worlds, and how
@@ -137,38 +140,32 @@ class Plan:
     def _averaged(
         self, question: Question, beliefs: list[Doubt]
     ) -> tuple[list[Draws], list[Verdict]]:
-        """Each cell's draws are dealt out among its picks. Cells that share a pick share its solve."""
-        seats: dict[Changes, dict[int, np.ndarray]] = {}
-        for cell, belief in enumerate(beliefs):
-            dealt = question.random.permutation(
-                np.resize(question.random.permutation(len(belief.picks)), question.draws)
-            )
-            for pick in dict.fromkeys(belief.picks):
-                same = [at for at, other in enumerate(belief.picks) if other == pick]
-                if len(places := np.flatnonzero(np.isin(dealt, same))):
-                    seats.setdefault(pick, {})[cell] = places
+        """Each cell's draws come from its picks. Cells that share a pick share its solve."""
         names, shape = question.factual.equations.readable, (len(beliefs), question.draws)
         result = allocate((2 + bool(question.mediators), len(names), *shape))
         verdicts: dict[tuple[int, str], Verdict] = {}
-        for pick, columns in seats.items():
-            cells, draws = np.array(list(columns)), max(map(len, columns.values()))
-            own = replace(changed_question(question, pick), draws=draws)
-            for rows, worlds, (verdict,) in self._run(own, cells, ERROR_OF_AN_EXPLANATION):
-                block = np.array(
-                    [[np.broadcast_to(w[n], (len(rows), draws)) for n in names] for w in worlds]
-                )
-                for at, cell in enumerate(rows.tolist()):
-                    result[:, :, cell, columns[cell]] = block[:, :, at, : len(columns[cell])]
-                    answered = np.broadcast_to(verdict.support, len(rows))[at] > 0
-                    if not answered or (cell, verdict.method) not in verdicts:
-                        verdicts[cell, verdict.method] = Verdict(
-                            np.array([cell]),
-                            verdict.method,
-                            verdict.reason,
-                            question.draws * answered,
-                            None,
-                            beliefs[cell].explanations,
-                        )
+        seating = _seating(beliefs, question.draws, question.random)
+        with Progress("Averaging over explanations") as progress:
+            for done, (pick, seats) in enumerate(seating.items()):
+                cells, draws = np.array(list(seats)), max(map(len, seats.values()))
+                own = replace(changed_question(question, pick), draws=draws)
+                allowed = max(ERROR_OF_AN_EXPLANATION, ERROR_FROM_A_PICK * question.draws / draws)
+                for rows, worlds, (verdict,) in self._run(own, cells, min(allowed, ROUGHEST)):
+                    for drawn, whole in zip(worlds, result, strict=True):
+                        for name, table in zip(names, whole, strict=True):
+                            _seat(
+                                table, np.broadcast_to(drawn[name], (len(rows), draws)), rows, seats
+                            )
+                    supported = np.broadcast_to(verdict.support, len(rows)) > 0
+                    for cell, answered in zip(rows.tolist(), supported, strict=True):
+                        if not answered or (cell, verdict.method) not in verdicts:
+                            verdicts[cell, verdict.method] = replace(
+                                verdict,
+                                cells=np.array([cell]),
+                                support=question.draws * answered,
+                                explanations=beliefs[cell].explanations,
+                            )
+                progress.show(done / len(seating))
         return [dict(zip(names, world, strict=True)) for world in result], list(verdicts.values())
 
     def _run(self, question: Question, cells: np.ndarray, largest_error: float) -> Iterator[Piece]:
@@ -203,6 +200,27 @@ class Plan:
                 raise
         assert unsupported
         yield unsupported
+
+
+def _seating(
+    beliefs: list[Doubt], draws: int, random: np.random.Generator
+) -> dict[Changes, dict[int, np.ndarray]]:
+    """For each pick and each cell that has it, which of the cell's draws it gives."""
+    seating: dict[Changes, dict[int, np.ndarray]] = {}
+    for cell, belief in enumerate(beliefs):
+        dealt = random.permutation(np.resize(random.permutation(len(belief.picks)), draws))
+        for pick in dict.fromkeys(belief.picks):
+            same = [at for at, other in enumerate(belief.picks) if other == pick]
+            if len(seats := np.flatnonzero(np.isin(dealt, same))):
+                seating.setdefault(pick, {})[cell] = seats
+    return seating
+
+
+def _seat(
+    table: np.ndarray, drawn: np.ndarray, cells: np.ndarray, seats: dict[int, np.ndarray]
+) -> None:
+    for cell, own in zip(cells.tolist(), drawn, strict=True):
+        table[cell, seats[cell]] = own[: len(seats[cell])]
 
 
 def _answer(choice: Choice, question: Question) -> tuple[list[Draws], Verdict]:

@@ -4,10 +4,12 @@ import copy
 import itertools
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse, special
 
+from .kinetics import sparse_if_large
 from .linear_noise import LinearNoise
 from .lyapunov import lyapunov
 from .steady_state import settle
@@ -92,18 +94,17 @@ class CoupledNoise:
             for row, state in enumerate(own.pushed):
                 if state not in opposite.pushed:  # an instant exit has no counterpart
                     shared = shared * (own.pushed_steps[row] >= 0)
-        steps, other_steps = (world.kinetics.parts.drift.matrix for world in (one, other))
-        noise = ((steps * (shared * one.kinetics.parts.noisy)).tocsr() @ other_steps.T).toarray()
+        steps, other_steps = (world.kinetics.parts.steps for world in (one, other))
+        noise = (steps * (shared * one.kinetics.parts.noisy)) @ other_steps.T
+        noise = noise.toarray() if sparse.issparse(noise) else noise
         noise = one.kinetics.effect(one.flow.route, noise)
         noise = other.kinetics.effect(other.flow.route, noise.T).T
         return noise[np.ix_(one.independent, other.independent)]
 
     @cached_property
-    def _gradients(self) -> list[sparse.csr_array]:
+    def _gradients(self) -> list[Any]:
         """Of each world's rates by the species."""
-        return [
-            sparse.csr_array(world.kinetics.rate_gradients(world.root)) for world in self.worlds
-        ]
+        return [sparse_if_large(world.kinetics.rate_gradients(world.root)) for world in self.worlds]
 
     def _mean_gap(self, pair: tuple[int, int], covariance: np.ndarray) -> np.ndarray:
         """E|a - a'| for each reaction."""
@@ -127,16 +128,17 @@ class CoupledNoise:
         return np.maximum(np.minimum(gaussian, bound), abs(gap))
 
     @cached_property
-    def influences(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+    def influences(self) -> tuple[np.ndarray, np.ndarray]:
         """Whether more of a coordinate of the first world can raise, and lower, each other one."""
         first = self.worlds[0]
-        steps = sparse.csr_array(first.kinetics.parts.drift.matrix)[first.independent]
-        gradients = [each @ sparse.csr_array(first.link) for each in self._gradients[:2]]
+        steps = first.kinetics.parts.steps[first.independent]
+        gradients = [each @ sparse_if_large(first.link) for each in self._gradients[:2]]
         faster, slower = (sum((sign * each > 0) * 1.0 for each in gradients) for sign in (1, -1))
         gains, losses = (steps > 0) * 1.0, (steps < 0) * 1.0
         both = gains @ faster + losses @ slower, gains @ slower + losses @ faster
-        raises, lowers = (sparse.csr_array(m - sparse.diags_array(m.diagonal())) for m in both)
-        return raises, lowers
+        raises, lowers = (m.toarray() if sparse.issparse(m) else m for m in both)
+        others = ~np.eye(len(raises), dtype=bool)
+        return (raises > 0) & others, (lowers > 0) & others
 
     @cached_property
     def effect_signs(self) -> np.ndarray:
@@ -153,15 +155,15 @@ class CoupledNoise:
         offset[abs(offset) <= SAME_RATE * first.steady.peaks.max()] = 0
         gap = second.kinetics.rates(first.root + offset) - first.flow.rates
         direct = np.sign(gap) * ~(abs(gap) <= SAME_RATE * abs(first.flow.rates))
-        pushes = sparse.csr_array(first.kinetics.parts.drift.matrix)[independent] * direct
+        pushes = first.kinetics.parts.steps[independent] * direct
         held = second.kinetics.free[independent] == 0
         reach = CLEAR_SIGN * first.sd[independent]
         up = np.where(held, effect[independent] > -reach, (pushes > 0).sum(1) > 0)
         down = np.where(held, effect[independent] < reach, (pushes < 0).sum(1) > 0)
         raises, lowers = self.influences
         while True:
-            more_up = up | ~held & (raises @ up + lowers @ down > 0)
-            more_down = down | ~held & (raises @ down + lowers @ up > 0)
+            more_up = up | ~held & (raises @ up | lowers @ down)
+            more_down = down | ~held & (raises @ down | lowers @ up)
             if (more_up == up).all() and (more_down == down).all():
                 break
             up, down = more_up, more_down

@@ -118,7 +118,7 @@ def _siphons(kinetics: Kinetics, steady: SteadyState, scarce: np.ndarray) -> Ite
 
 def _made(kinetics: Kinetics, steady: SteadyState, absent: np.ndarray) -> np.ndarray:
     """Those of the absent species that the others go on making, at more than a trickle."""
-    steps = kinetics.parts.drift.matrix
+    steps = kinetics.parts.steps
     with np.errstate(all="ignore"):
         # Twice one molecule lets a dimerisation fire.
         without = kinetics.rates(np.where(absent, 0, np.maximum(steady.peaks, 2)))
@@ -130,6 +130,6 @@ def _made(kinetics: Kinetics, steady: SteadyState, absent: np.ndarray) -> np.nda
 
 def _may_be_lost(kinetics: Kinetics, state: np.ndarray, lost: np.ndarray) -> bool:
     """Whether their sum, as a branching process, dies out with more than a negligible chance."""
-    steps, rates = lost @ kinetics.parts.drift.matrix, kinetics.rates(state)
+    steps, rates = lost @ kinetics.parts.steps, kinetics.rates(state)
     births, deaths = steps.clip(0) @ rates, -steps.clip(max=0) @ rates
     return bool(deaths >= births or (deaths / births) ** state[lost].sum() > NEGLIGIBLE_CHANCE)

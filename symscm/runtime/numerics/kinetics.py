@@ -18,6 +18,7 @@ from ..setting import Setting
 from .formulas import Formulas
 from .reduced_system import ReducedSystem, reduce_pools
 
+LARGEST_DENSE = 20_000  # entries
 MOST_KEPT_ENTRIES = 1e6  # over the reduced systems that are remembered: 8 MB
 
 
@@ -42,6 +43,13 @@ class Scatter:
         else:
             flat = self.matrix @ values
         return flat.reshape(*batch, *self.shape)
+
+
+def sparse_if_large(matrix: Any) -> Any:
+    """A dense array while that is quicker: each sparse operation has a fixed cost of some 50 µs."""
+    if math.prod(matrix.shape) > LARGEST_DENSE:
+        return sparse.csr_array(matrix)
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
 def pools_of(change: sparse.sparray) -> np.ndarray:
@@ -88,6 +96,7 @@ class Stoichiometry:
         size, count = len(species), len(steps)
         self.drift = Scatter(((i, j, n) for j in range(count) for i, n in steps[j]), [size], count)
         self.pool_of = pools_of(self.drift.matrix)
+        self.steps = sparse_if_large(self.drift.matrix)  # (species, reaction)
         pairs = enumerate(zip(self.slope_of, self.slope_by, strict=True))
         terms = ((i * size + by, at, n) for at, (of, by) in pairs for i, n in steps[of])
         self.jacobian = Scatter(terms, [size, size], len(slopes))

@@ -22,7 +22,7 @@ CERTAIN = 1e-4  # a smaller standard deviation, in molecules, is rounding
 
 
 @functools.lru_cache(maxsize=64)
-def coupled(worlds: tuple[World, ...], mediators: frozenset[str] = frozenset()) -> CoupledNoise:
+def coupled(worlds: tuple[World, ...], mediators: frozenset[str]) -> CoupledNoise:
     """With ``mediators``, one more world is like the last, but copies those from the first."""
     linears = [world.linear for world in worlds]
     if mediators:

@@ -29,7 +29,7 @@ def effect_fitness(worlds: tuple[World, ...], continues: bool) -> Fitness:
     frozen = (first.sd > 0) & (second.sd == 0) & (second.root > 0) & (second.kinetics.free > 0)
     if continues and frozen.any():
         return Fitness.none(f"{listing(names[frozen], 3)} would stay as they were in each cell")
-    joint, rows = coupled(worlds), first.independent
+    joint, rows = coupled(worlds, frozenset()), first.independent
     if not joint.whole or not len(rows):
         return SOUND
     differences = (joint.links[1] - joint.links[0])[rows]
@@ -51,9 +51,9 @@ def effect_fitness(worlds: tuple[World, ...], continues: bool) -> Fitness:
 
 def _from_lumps(joint: CoupledNoise, mean: np.ndarray, variances: np.ndarray) -> np.ndarray:
     first, rows = joint.worlds[0], joint.worlds[0].independent
-    steps = abs(first.kinetics.parts.drift.matrix.tocsr()[rows])
+    steps = abs(first.kinetics.parts.steps[rows])
     # The typical step, as the variance sees it.
-    step = ratio(steps.power(2) @ joint.unshared[0, 1], steps @ joint.unshared[0, 1]).clip(1)
+    step = ratio((steps * steps) @ joint.unshared[0, 1], steps @ joint.unshared[0, 1]).clip(1)
     excess = (1 - ratio(mean, variances)).clip(0) * (joint.worlds[1].kinetics.free[rows] > 0)
     excess *= ~first.kinetics.parts.signed[rows]
     few = ratio(FEW_LUMPS * step, np.sqrt(variances)).clip(max=1)

@@ -16,6 +16,7 @@ from .neighbours import Neighbourhood
 from .runs import snapshots_at_time
 
 SNAPSHOTS = 40_000  # to condition on, where they are affordable
+SNAPSHOTS_FOR_A_DRAW = 200  # where few draws are asked for
 FEWEST_SNAPSHOTS = 2_000
 USUAL_SECONDS = 4.0  # that the first snapshots may take; as much again thrice goes to rare cells
 WANTED_MATCHES = 2000  # their law is then within 0.03 of the true one, 19 times in 20
@@ -44,7 +45,8 @@ class _Snapshots:
         """With ``independent``, there are that many runs, and each gives one snapshot."""
         self.question, self.names = question, question.factual.equations.readable
         self.ensembles: list[Ensemble] = []
-        wanted = max(SNAPSHOTS, 4 * question.draws)
+        wanted = max(min(SNAPSHOTS, SNAPSHOTS_FOR_A_DRAW * question.draws), 4 * question.draws)
+        wanted = max(wanted, 4 * FEWEST_SNAPSHOTS)
         if question.time is not None:
             self.amounts = snapshots_at_time(question, question.runs or independent or wanted)
             return
@@ -106,12 +108,12 @@ class _Snapshots:
 def _gather_matches(snapshots: _Snapshots, table: np.ndarray) -> None:
     """Simulate on, where that would let some cell be conditioned on exactly."""
     readings, have = snapshots.readings(), snapshots.amounts.shape[-1]
-    needs = []
+    needs, wanted = [], min(WANTED_MATCHES, 2 * snapshots.question.draws)
     for values in table[:: len(table) // 50 + 1]:
         present = ~np.isnan(values)
         matches = (readings[:, present] == values[present]).all(-1).sum()
-        if FEWEST_TO_GO_BY <= matches < WANTED_MATCHES:
-            needs.append(have * WANTED_MATCHES // matches - have)
+        if FEWEST_TO_GO_BY <= matches < wanted:
+            needs.append(have * wanted // matches - have)
     if needs and (more := min(max(needs), snapshots.affordable())) > have / 2:
         snapshots.extend(more)
 
