@@ -1,8 +1,10 @@
 """Events a second on one core, side by side. Every simulator records all species at 101 times."""
 
 import argparse
+import contextlib
 import itertools
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -176,11 +178,73 @@ def measure(label, peers):
     return row
 
 
+# Runs in a checkout, and answers each line "label,kind,runs" with the processor's seconds.
+TIMER = """
+import functools, sys, time, numpy, symscm
+from benchmarks.simulators import WORK
+network_of = functools.cache(lambda label: WORK[label][0]())
+for line in sys.stdin:
+    label, kind, runs = line.split(",")
+    network, times = network_of(label), numpy.linspace(0, WORK[label][1], 101)
+    do = {next(iter(network.parameters)): symscm.Scale(0.8)}
+    began = time.process_time()
+    if kind == "twins":
+        symscm.twins(network, times, do, int(runs), 0, threads=1)
+    else:
+        symscm.simulate(network, times, int(runs), 0, threads=1)
+    print(time.process_time() - began, flush=True)
+"""
+
+
+@contextlib.contextmanager
+def timer_in(checkout):
+    """A function that times some work in a process of that checkout, with an empty cache."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "symscm_templates").symlink_to(checkout / "templates")
+        paths = {"PYTHONPATH": f"{checkout}{os.pathsep}{folder}", "SYMSCM_CACHE": f"{folder}/cache"}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        command = [sys.executable, "-c", TIMER]
+        with subprocess.Popen(command, cwd=checkout, env=os.environ | paths, **pipes) as process:
+
+            def seconds(*work):
+                print(*work, sep=",", file=process.stdin, flush=True)
+                return float(process.stdout.readline())
+
+            yield seconds
+
+
+def compare(labels, other):
+    """Our time as a multiple of another checkout's. The two take turns, and the best of five counts."""
+    rows = {}
+    with timer_in(Path(__file__).parents[1]) as ours, timer_in(other.resolve()) as theirs:
+        for label in labels:
+            row = rows[label] = {}
+            for kind in ("simulate", "twins"):
+                runs = (
+                    1 if label.startswith(("one", "random300")) else 32
+                )  # enough to fill the lanes
+                first = [seconds(label, kind, runs) for seconds in (ours, theirs)]
+                if kind == "simulate":
+                    row["first call, ours (s)"], row["theirs (s)"] = first
+                if runs > 1:
+                    runs *= max(1, round(SECONDS / 5 / theirs(label, kind, runs)))
+                turns = [
+                    [seconds(label, kind, runs) for seconds in (ours, theirs)] for _ in range(5)
+                ]
+                row[kind] = np.divide(*np.min(turns, axis=0))
+            print(label, {name: round(float(x), 2) for name, x in row.items()}, file=sys.stderr)
+    print(f"Processor time as a multiple of that of {other}. Under 1 is faster.")
+    print(pd.DataFrame(rows).T.round(2).to_string())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", nargs="*", default=list(WORK))
     parser.add_argument("--peers", nargs="*", default=list(PEERS))
+    parser.add_argument("--against", type=Path, help="time another checkout of symscm instead")
     options = parser.parse_args()
+    if options.against:
+        return compare(options.work, options.against)
     table = pd.DataFrame({label: measure(label, options.peers) for label in options.work}).T
     table["lead"] = table["symscm"] / table.reindex(columns=list(PEERS)[:3]).max(axis=1)
     table["two threads"] /= table["symscm"]

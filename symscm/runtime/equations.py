@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .errors import SymscmError, unknown_name
+from .errors import SymscmError, listing, unknown_name
 from .expressions import Formula, variable
 from .switches import CLOCK as CLOCK, between_firings, switch_times, varies
 
@@ -120,6 +120,28 @@ class Equations:
             for reaction, rate in rates.items()
             for name in sorted(changing.intersection(rate.names))
         }
+
+    def check(self) -> None:
+        """Refuse tables that an edit of the stoichiometry has made stale."""
+        changing = set(self.changing)
+        totals_of: dict[str, list[Mapping[str, float]]] = {}
+        for total in self.totals:
+            for name in total:
+                totals_of.setdefault(name, []).append(total)
+        for reaction in self.reactions:
+            steps = {name: n for name, n in reaction.change.items() if not callable(n)}
+            for name in reaction.change.keys() - changing:
+                raise SymscmError(
+                    f"Reaction {reaction.name} changes {name}, which is among the inputs or is no "
+                    "species. Correct NETWORK, or change the model and generate it again."
+                )
+            for total in (total for name in steps for total in totals_of.get(name, ())):
+                terms = [total.get(name, 0) * step for name, step in steps.items()]
+                if abs(sum(terms)) > 1e-9 * max(map(abs, terms)):
+                    raise SymscmError(
+                        f"Reaction {reaction.name} does not conserve the total of {listing(total)}. "
+                        "Take it out of NETWORK's pools or conserved, or generate the code again."
+                    )
 
     def reads(self, law: Law) -> list[str]:
         """The names that a law takes as arguments. Time is CLOCK."""

@@ -157,7 +157,9 @@ def _machine(optimise: bool = True) -> Any:
     binding.initialize_native_asmprinter()
     triple, name, features, _ = _processor()
     target = binding.Target.from_triple(triple)
-    return target.create_target_machine(name, features, opt=3 if optimise else 1, jit=True)
+    # Constants are then read relative to the code, which saves an instruction for each.
+    near = {"reloc": "pic", "codemodel": "small"}
+    return target.create_target_machine(name, features, 3 if optimise else 1, jit=True, **near)
 
 
 def _object_code(name: str, write: Callable[[ir.Module], None], optimise: bool) -> bytes:
@@ -187,7 +189,8 @@ def _object_code(name: str, write: Callable[[ir.Module], None], optimise: bool) 
 
 
 def _load(code: bytes) -> tuple[int, Any]:
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
+    # llvmlite's own memory manager keeps the code and its constants in one block.
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(), use_lmm=True)
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine.get_function_address(ENTRY), engine

@@ -1,6 +1,7 @@
 """What the kernels know of a network: the rows of a run's state, and each law as a formula of rows."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -135,7 +136,8 @@ class Layout:
         """
         states = {step: name for name, step in reaction.change.items() if name in self.pushable}
         formulas = {name: step for name, step in reaction.change.items() if callable(step)}
-        if not (states or reaction.needs or formulas):
+        needs = self._unguarded(reaction) | dict(reaction.needs)
+        if not (states or needs or formulas):
             return self._rates[reaction.name]
 
         def law(of: Reaction, instead: dict[str, Any]) -> Any:
@@ -150,12 +152,26 @@ class Layout:
             rate = where(may_enter, law(reaction, {source: mobile}), 0.0)
         else:
             rate = law(reaction, {})
-        for name, count in reaction.needs.items():
+        for name, count in needs.items():
             if name not in states.values():
                 rate = where(variable(name) < self._fold(count).expression() - WHOLE, 0.0, rate)
         for name, step in formulas.items():
             rate = where(variable(name) + self._fold(step).expression() < -WHOLE, 0.0, rate)
         return Formula.of(rate)
+
+    def _unguarded(self, reaction: Reaction) -> dict[str, float]:
+        """The reactants whose shortage a law misses, as one that has been edited may."""
+        rate = self.equations.formula(reaction.rate)
+        taken = {name: -n for name, n in reaction.change.items() if not callable(n) and n < 0}
+
+        def at_count(reactant: str, count: float) -> float:
+            return rate.expression(lambda name: np.float64(count if name == reactant else math.e))
+
+        return {
+            name: count
+            for name, count in taken.items()
+            if at_count(name, 0) != 0 or (count > 1 and at_count(name, count - 1) != 0)
+        }
 
     def _keys(self) -> list[Any]:
         equations = self.equations

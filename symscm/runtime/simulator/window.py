@@ -31,6 +31,7 @@ TOLERANCE = 1e-9  # of a continuous variable in one step, as a part of its size
 NEGLIGIBLE = 1e-3  # a variable's size counts as at least this part of its peak,
 SMALLEST_SIZE = 1e-15  # and as at least this
 UNSEEN_CHANGE = 1e-4  # the most, as a part of its size, that a pulse between the stages could add
+UNSEEN_NEGATIVE = 1e-3  # the most, in firings, by which a rate could dip below zero unnoticed
 ROUNDING = 8 * np.finfo(float).eps  # a variable that moves by less cannot be followed more closely
 EASY_STEP = 2.0**-6  # the error grows 32-fold when a step is doubled
 
@@ -53,12 +54,12 @@ class Window:
         self.length = self.end - self.start
         self.paths: list[dict[str, list[Any]]] = []  # by world, polynomials in a part of the length
         self._error: Any = 0.0  # in tolerances
-        self._may_flip: Any = False
+        self._may_hide: Any = False  # a switch, or a negative rate
         tops = [self._look_ahead(world) for world in column.worlds]
         bound = sum(functools.reduce(maximum, each, 0.0) for each in zip(*tops, strict=True))
         finite = bound < math.inf
         self.bound = where(finite, bound, 0.0)
-        clear = (self._error <= 1) & logical_not(self._may_flip) & finite
+        clear = (self._error <= 1) & logical_not(self._may_hide) & finite
         self.accepted = clear | (self.end <= soonest)
         proposals = self.bound * self.length
         grows = (proposals < FEWEST_PROPOSALS) & (self._error < EASY_STEP) & (self.end == wanted)
@@ -84,13 +85,16 @@ class Window:
         ranges = {(LATER, name): _range_of(terms) for name, terms in paths.items()}
         ranges[LATER, CLOCK] = Interval(self.start, self.end)
         rates = [self.layout.propensities[at] for at in self.layout.varying]
-        tops = [interval.high for interval in _bounds(world, rates, ranges)]
+        tops = []
+        for low, high in _bounds(world, rates, ranges):
+            tops.append(high)
+            self._may_hide = (-low * self.length > UNSEEN_NEGATIVE) | self._may_hide
         for name in paths:
             low, high = ranges[LATER, name]
             still = high - low <= ROUNDING * absolute(world[name])
             ranges[LATER, name] = Interval(*(where(still, world[name], end) for end in (low, high)))
         for interval in _bounds(world, self.layout.watched, ranges):
-            self._may_flip = may_change(interval) | self._may_flip
+            self._may_hide = may_change(interval) | self._may_hide
         return tops
 
     def _integrate(self, world: World) -> dict[str, list[Any]]:

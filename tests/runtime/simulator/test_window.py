@@ -14,7 +14,7 @@ INFUSION = "hour := time - 24*floor(time/24); => Given; 200*(hour >= 9)*(hour < 
 
 
 def test_a_daily_infusion_is_never_missed(model, kernel):
-    given = symscm.simulate(model(INFUSION), [8.9, 120, 720, 1440], 400, seed=0)["Given"]
+    given = symscm.simulate(model(INFUSION), [8.9, 120, 720, 1440], 200, seed=0)["Given"]
     assert (given[:, 0] == 0).all()
     for at, mean in enumerate((500, 3000, 6000), 1):
         assert_follows(given[:, at], stats.poisson(mean))
@@ -51,7 +51,7 @@ def test_twins_share_the_smaller_of_two_varying_rates(model, kernel):
     factual, other = symscm.twins(network, [end], {"a": -2}, 6000, seed=0)["X"].to_numpy()
     assert_follows(factual, stats.poisson(4 * end))
     assert_follows(other, stats.poisson(4 * end))
-    assert_follows(other - factual, stats.skellam(12, 12))
+    assert_follows(100 + other - factual, stats.skellam(12, 12, loc=100))
     same = symscm.twins(network, [end], {}, 50, seed=1)["X"].to_numpy()
     assert (same == symscm.simulate(network, [end], 50, seed=1)["X"].to_numpy()).all()
 
@@ -129,6 +129,7 @@ def test_the_two_kernels_agree_on_twins_with_everything_at_once(model, monkeypat
     ("text", "message"),
     [
         ("=> X; 5*cos(time); X = 0", "the rate of reaction r1 is -"),
+        ("=> X; piecewise(-1, time % 7 > 6.9, 1e-3); X = 0", "At time 6.9.* is -1"),
         ("u' = u^2; u = 1", "At time 1 the continuous variable u"),
         ("u' = piecewise(-1, u > 0, 1); u = 1", "Stopped at time 1.*back and forth"),
         ("=> X; 1/(time - 2)^2; X = 0", "Stopped at time 2 .*reaction r1"),

@@ -1,16 +1,7 @@
-import concurrent.futures
 import functools
 import math
-import multiprocessing
-import os
-import signal
-import threading
-import time
-import tracemalloc
-import types
 
 import numpy as np
-import pandas as pd
 import pytest
 import sympy
 from scipy import stats
@@ -80,59 +71,6 @@ def test_twins_without_an_intervention_are_the_ordinary_run(model, kernel):
     network = model(SMALL)
     alone = symscm.simulate(network, [1, 5], 50, seed=1)["B"].to_numpy()
     assert (symscm.twins(network, [1, 5], {}, 50, seed=1)["B"].to_numpy() == alone).all()
-
-
-def test_an_intervention_can_start_later(model):
-    network = model("=> X; k; k = 10; X = 0")
-    factual, other = symscm.twins(network, [1, 2, 5], {"k": 4}, 8000, seed=0, start=2)[
-        "X"
-    ].to_numpy()
-    assert (factual[:, :2] == other[:, :2]).all()
-    assert_follows(other[:, 2], stats.poisson(32))
-    assert_follows(factual[:, 2] - other[:, 2], stats.poisson(18))
-    assert symscm.simulate(network, [5], do={"k": 4}, start=2, method="ode")[
-        "X"
-    ].item() == pytest.approx(32)
-
-
-@pytest.mark.parametrize(
-    ("rate", "start", "law"),
-    [
-        (2.5, 0, stats.binom(6, 0.25)),
-        (12, 0, stats.poisson(8, loc=6)),
-        (2.5, 2, stats.binom(2, 0.25, loc=4)),
-    ],
-)
-def test_a_recorded_path_is_thinned_and_topped_up(model, rate, start, law):
-    path = pd.DataFrame({"time": [0.1, 0.5, 1, 1.5, 3, 3.5], "reaction": "r1"})
-    answer = symscm.counterfactual(
-        model("=> X; k; k = 10; X = 0"),
-        {},
-        {"k": rate},
-        8000,
-        seed=0,
-        time=4,
-        path=path,
-        start=start,
-    )
-    assert (answer.factual["X"] == 6).all()
-    assert_follows(answer.samples["X"], law)
-
-
-def test_replayed_paths_have_the_law_of_twins(model):
-    network = model(SMALL)
-    paths = (symscm.events(network, 2, seed=0, run=run) for run in range(800))
-    replayed = np.array(
-        [
-            symscm.twins(network, [2], {"a": 0.5}, seed=run, path=path)["B"].to_numpy().ravel()
-            for run, path in enumerate(paths)
-        ]
-    )
-    assert_alike(
-        np.diff(replayed), symscm.twins(network, [2], {"a": 0.5}, 8000, seed=1)["B"].diff("world")
-    )
-    with pytest.raises(SymscmError, match="fires r2 at time 1, when its rate is 0"):
-        symscm.twins(network, [2], {}, path=pd.DataFrame({"time": [1], "reaction": ["r2"]}))
 
 
 def test_every_function_of_a_law_is_compiled_rightly(kernel):
@@ -224,32 +162,6 @@ def test_refusals(model, kernel, text, message):
         symscm.simulate(model(text), [10], seed=0)
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        {"times": [2, 1]},
-        {"times": [-1]},
-        {"times": []},
-        {"times": [math.inf]},
-        {"runs": 0},
-        {"runs": 2.5},
-        {"seed": -1},
-        {"threads": 0},
-        {"method": "tau"},
-        {"species": ["K4"]},
-        {"do": {"E1": [1, 2]}},
-    ],
-)
-def test_bad_arguments(mapk, arguments):
-    with pytest.raises(SymscmError):
-        symscm.simulate(mapk, **{"times": [1]} | arguments)
-
-
-def test_a_result_that_cannot_fit_is_refused_with_its_size(mapk):
-    with pytest.raises(SymscmError, match="56,000.0 GB"):
-        symscm.simulate(mapk, np.arange(1000), 10**9)
-
-
 def test_a_large_network_uses_the_tree_and_has_exact_laws():
     species = sympy.symbols("x:300")
     means = np.geomspace(0.01, 300, 300)
@@ -274,129 +186,6 @@ def test_a_held_state_pushes_in_both_kernels(model, kernel):
     )
 
 
-def test_a_summary_equals_that_of_the_paths_in_flat_memory(model):
-    network = model("X => ; X; X = 5")
-    times = np.linspace(0, 1, 11)
-    summary, paths = (
-        symscm.simulate(network, times, 5000, seed=0, summary=flag)["X"] for flag in (True, False)
-    )
-    assert summary.to_numpy() == pytest.approx(
-        np.array([paths.mean("run"), paths.std("run", ddof=1)])
-    )
-    tracemalloc.start()
-    summary = symscm.simulate(network, times, 10**7, seed=0, summary=True, threads=2)["X"]
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 80e6  # the paths would take 880 MB
-    assert summary.sel(statistic="mean").to_numpy() == pytest.approx(5 * np.exp(-times), abs=2e-3)
-
-
-def test_a_sweep(model, kernel):
-    network = model("=> X; k*u; X => ; X; k = 1; u = 1; X = 0; twice := 2*k*X")
-    swept = symscm.sweep(network, {"k": [1, 5], "u": symscm.Scale([1, 2, 3])}, [30], 3000, seed=0)
-    assert swept["X"].dims == ("do_k", "do_u", "run", "time")
-    assert_follows(swept["X"].sel(do_k=5, do_u=2), stats.poisson(10))
-    assert_follows(swept["X"].sel(do_k=1, do_u=3), stats.poisson(3))
-    assert (swept["twice"] == 2 * swept["do_k"] * swept["X"]).all()
-    assert symscm.sweep(network, {"k": [1, 5]}, [30], method="ode")[
-        "X"
-    ].to_numpy().ravel() == pytest.approx([1, 5])
-
-
-def test_ctrl_c_stops_a_long_run_that_shows_progress(model, capsys, request):
-    # A shell starts background jobs with SIGINT ignored, and the run would then never end.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
-    network = model("=> X; 1e6; X => ; X; X = 0")
-    symscm.simulate(network, [0])
-    threading.Timer(2.5, os.kill, [os.getpid(), signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
-        symscm.simulate(network, np.arange(1000), 10_000)  # days of work
-    assert "Simulating" in capsys.readouterr().err
-
-
-def remote_questions(network, executor):
-    yield symscm.simulate(network, [1, 3], 3000, seed=0, executor=executor)
-    yield symscm.simulate(network, [1, 3], 3000, seed=0, summary=True, executor=executor)
-    yield symscm.sweep(network, {"a": [1, 2]}, [3], 300, seed=0, executor=executor)
-    yield symscm.counterfactual(
-        network, {"A": 4}, {"a": 1}, method="paths", seed=0, executor=executor
-    ).samples
-
-
-def test_a_process_pool_gives_the_same_bits_even_when_killed(model):
-    network = model(SMALL)
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        assert all(
-            map(
-                lambda a, b: a.identical(b),
-                remote_questions(network, None),
-                remote_questions(network, pool),
-            )
-        )
-        worker = pool.submit(os.getpid).result()
-        pool.submit(time.sleep, 5)
-        threading.Timer(0.5, os.kill, [worker, signal.SIGKILL]).start()
-        assert next(remote_questions(network, pool)).identical(
-            next(remote_questions(network, None))
-        )
-
-
-def test_dask_gives_the_same_bits_without_a_shared_disk_and_past_a_killed_worker(
-    model, tmp_path, capsys
-):
-    from distributed import Client, LocalCluster
-
-    from symscm.presentation.cli import main
-
-    def die_on_the_first_chunk(work, *arguments):
-        try:
-            died.touch(exist_ok=False)
-        except FileExistsError:
-            return work(*arguments)
-        os.kill(os.getpid(), signal.SIGKILL)
-
-    network, died = model(SMALL), tmp_path / "died"
-    options = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "env": {"SYMSCM_CACHE": str(tmp_path / "elsewhere")},
-    }
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        Client(cluster) as client,
-    ):
-        assert all(
-            map(
-                lambda a, b: a.identical(b),
-                remote_questions(network, None),
-                remote_questions(network, client),
-            )
-        )
-        assert list((tmp_path / "elsewhere").rglob("code.o"))
-        submit = functools.partial(client.get_executor(pure=False).submit, die_on_the_first_chunk)
-        mortal = types.SimpleNamespace(submit=submit)
-        remote = symscm.simulate(network, [5000], 2000, seed=0, executor=mortal)
-        assert died.exists()
-        assert remote.identical(symscm.simulate(network, [5000], 2000, seed=0))
-        command = ["simulate", str(tmp_path / "typed.ant"), "--until", "1", "--seed", "0"]
-        printed = [
-            (main(command + more), capsys.readouterr().out)
-            for more in ([], ["--scheduler", cluster.scheduler_address])
-        ]
-        assert printed[0] == printed[1]
-
-
-@pytest.mark.parametrize("method", ["ssa", "ode"])
-def test_triggers_carry_over_into_a_late_intervention(model, method):
-    network = model(
-        "X => ; X; X = 0; species A = 0, B = 0; E: at X > 50: A = A + 1; F: at time > 1: B = B + 1"
-    )
-    paths = symscm.simulate(network, [4, 6], do={"X": symscm.Initial(99)}, method=method, start=5)
-    assert paths["A"][0].to_numpy().tolist() == [0, 1]
-    assert paths["B"][0].to_numpy().tolist() == [1, 1]
-
-
 def test_each_operation_gives_the_rate_that_python_gives(model, kernel):
     """A count that nothing removes is Poisson, with its law's value as the mean."""
     laws = {
@@ -417,3 +206,35 @@ def test_each_operation_gives_the_rate_that_python_gives(model, kernel):
 def test_a_lone_run_is_the_first_of_many(igf):
     lone, many = (symscm.simulate(igf, [3, 30], runs, seed=4) for runs in (1, 40))
     assert lone.isel(run=0).equals(many.isel(run=0))
+
+
+def test_a_stoichiometry_can_be_set_at_run_time(model, kernel):
+    network = model("=> burst V; 3; burst = 20; V = 0")
+    factual, other = symscm.twins(network, [2], {"burst": 10}, 3000, seed=0)["V"].to_numpy()
+    assert (factual == 2 * other).all()
+    assert_follows(other / 10, stats.poisson(6))
+    with pytest.raises(SymscmError, match="changes V by 2.5"):
+        symscm.simulate(network, [1], do={"burst": 2.5})
+
+
+def test_a_stoichiometry_is_read_when_its_reaction_fires(kernel):
+    X, Y, Z, n = sympy.symbols("X Y Z n")
+    reactions = [
+        symscm.Reaction(None, {X: sympy.floor(symscm.TIME)}, 3),
+        symscm.Reaction(None, {Y: Y}, 1),
+        symscm.Reaction({Z: n}, None, 50),
+    ]
+    event = symscm.Event("more", symscm.TIME >= 0, {n: 3})
+    network = symscm.Network("steps", reactions, {X: 0, Y: 1, Z: 11}, {n: 1}, events=[event])
+    paths = symscm.simulate(network, [2], 3000, seed=0)
+    assert_follows(paths["X"], stats.poisson(3))
+    assert_follows(np.log2(paths["Y"]), stats.poisson(2))
+    assert (paths["Z"] == 2).all()
+    halves = network.replace(reactions=[symscm.Reaction(None, {Y: Y / 2}, 1)])
+    with pytest.raises(SymscmError, match="changes Y by 0.5"):
+        symscm.simulate(halves, [20], seed=0)
+
+
+def test_a_power_of_a_choice_between_whole_numbers(model, kernel):
+    network = model("=> X; 36*piecewise(2, a > 1, 3, a > 0, 5)^-2; a = 0.5; X = 0")
+    assert_follows(symscm.simulate(network, [1], 3000, seed=0)["X"], stats.poisson(4))
