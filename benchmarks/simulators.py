@@ -214,7 +214,7 @@ def timer_in(checkout):
 
 
 def compare(labels, other):
-    """Our time as a multiple of another checkout's. The two take turns, and the best of five counts."""
+    """Our time as a multiple of another checkout's. It is the median of nine turns of each."""
     rows = {}
     with timer_in(Path(__file__).parents[1]) as ours, timer_in(other.resolve()) as theirs:
         for label in labels:
@@ -229,9 +229,9 @@ def compare(labels, other):
                 if runs > 1:
                     runs *= max(1, round(SECONDS / 5 / theirs(label, kind, runs)))
                 turns = [
-                    [seconds(label, kind, runs) for seconds in (ours, theirs)] for _ in range(5)
+                    [seconds(label, kind, runs) for seconds in (ours, theirs)] for _ in range(9)
                 ]
-                row[kind] = np.divide(*np.min(turns, axis=0))
+                row[kind] = np.median(np.divide(*np.transpose(turns)))
             print(label, {name: round(float(x), 2) for name, x in row.items()}, file=sys.stderr)
     print(f"Processor time as a multiple of that of {other}. Under 1 is faster.")
     print(pd.DataFrame(rows).T.round(2).to_string())

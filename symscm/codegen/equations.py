@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
 import sympy
@@ -13,34 +13,23 @@ from symscm.network import TIME, Network, Reaction
 from symscm.network.algebra import ZERO, fresh_name, linear_slope, never_negative, stops_below
 
 
-def printer_for(
-    network: Network, more: Iterable[sympy.Symbol] = (), reserved: Iterable[str] = ()
-) -> PythonPrinter:
-    symbols = (*network.species, *network.parameters, *network.outputs, *more)
-    return PythonPrinter((symbol.name for symbol in symbols), reserved)
-
-
-def equation_tables(
-    network: Network, printer: PythonPrinter, of_species: Collection[sympy.Symbol] | None = None
-) -> dict[str, Any]:
-    """The context of gillespie.py.j2, with the reactions that change ``of_species`` (or all)."""
+def equation_tables(network: Network, printer: PythonPrinter) -> dict[str, Any]:
+    """The context of gillespie.py.j2."""
     changing = set(network.changing)
-    wanted = changing if of_species is None else set(of_species)
     functions: set[str] = set()
-    reactions = []
-    for step in network.steps:
-        if not wanted.isdisjoint(step.change):
-            reactions.append(
-                {
-                    "name": step.name,
-                    "function": _function_name(step, functions),
-                    "scheme": _scheme(step, printer),
-                    "change": {s.name: count for s, count in step.change.items() if s in changing},
-                    "rate": _time_alone(step.rate),
-                    "needs": _needs(step, changing),
-                    "continuous": step.continuous,
-                }
-            )
+    reactions = [
+        {
+            "name": step.name,
+            "function": _function_name(step, functions),
+            "scheme": _scheme(step, printer),
+            "change": {s.name: count for s, count in step.change.items() if s in changing},
+            "rate": _time_alone(step.rate),
+            "needs": _needs(step, changing),
+            "continuous": step.continuous,
+        }
+        for step in network.steps
+        if not changing.isdisjoint(step.change)
+    ]
     formulas = {**network.parameters, **network.species}
     numbers = {s: network.values[s] for s in formulas if not formulas[s].free_symbols}
     return {

@@ -73,8 +73,6 @@ class PythonPrinter(StrPrinter):
             return "{" + ", ".join(entries) + "}"
         if isinstance(value, tuple | list):
             return "(" + ", ".join(map(self.literal, value)) + (",)" if len(value) == 1 else ")")
-        if hasattr(value, "function"):
-            return f"{value.function}({', '.join(map(self.literal, value.arguments))})"
         return ascii(value)
 
     def _print_Symbol(self, symbol: sympy.Symbol) -> str:

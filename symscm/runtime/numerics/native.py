@@ -102,6 +102,9 @@ def row_function(assignments: Mapping[int, Any], width: int = 1, stride: int = 1
 
     def write(module: ir.Module) -> None:
         function = ir.Function(module, _ROW_FUNCTION, ENTRY)
+        if width > 1:  # or vectors that spill would straddle cache lines
+            function.attributes.add("noinline")
+            function.attributes.alignstack = 64
         builder = ir.IRBuilder(function.append_basic_block())
         # Stores go through a pointer of their own. That rules out masked stores, which would stall
         # the next load.
@@ -157,9 +160,7 @@ def _machine(optimise: bool = True) -> Any:
     binding.initialize_native_asmprinter()
     triple, name, features, _ = _processor()
     target = binding.Target.from_triple(triple)
-    # Constants are then read relative to the code, which saves an instruction for each.
-    near = {"reloc": "pic", "codemodel": "small"}
-    return target.create_target_machine(name, features, 3 if optimise else 1, jit=True, **near)
+    return target.create_target_machine(name, features, opt=3 if optimise else 1, jit=True)
 
 
 def _object_code(name: str, write: Callable[[ir.Module], None], optimise: bool) -> bytes:
@@ -189,8 +190,7 @@ def _object_code(name: str, write: Callable[[ir.Module], None], optimise: bool) 
 
 
 def _load(code: bytes) -> tuple[int, Any]:
-    # llvmlite's own memory manager keeps the code and its constants in one block.
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(), use_lmm=True)
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine.get_function_address(ENTRY), engine

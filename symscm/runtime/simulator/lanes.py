@@ -34,7 +34,7 @@ def lane_kernel(layout: Layout, worlds: int, width: int, listing: bool) -> int:
 
     def compile_it() -> int:
         column = Column(layout, worlds)
-        _step(column, listing)
+        _step(column, listing, lone=width == NARROW)
         return row_function(column.assignments(), width, lane_count(layout))
 
     return layout.compiled(("lanes", worlds, width, listing), compile_it)
@@ -46,7 +46,7 @@ def _effect(reaction: Reaction) -> tuple:
     return sorted(steps), sorted(steps.items())
 
 
-def _step(column: Column, listing: bool) -> None:
+def _step(column: Column, listing: bool, lone: bool) -> None:
     """One step of the direct method. Two worlds share each reaction's clock."""
     layout, reactions = column.layout, column.layout.equations.reactions
     steady = [at for at in layout.propensities if at not in layout.varying]
@@ -73,9 +73,17 @@ def _step(column: Column, listing: bool) -> None:
         picks = [functools.partial(_pick_fired, own) for own in fired]
     order = steady + layout.varying
     for world, pick in zip(column.worlds, picks, strict=True):
-        _move(world, order, functools.cache(pick), draw.fires)
+        # The two are equal. The first has fewer delays in a row, the second fewer instructions.
+        if lone:
+            _move(world, order, functools.cache(pick), draw.fires)
+        else:
+            _move(world, order, _only_if(draw.fires, pick), True)
     if listing:
         column[FIRED_ROW] = where(draw.fires, picks[0](tuple(at + 1 for at in order)), 0.0) - 1
+
+
+def _only_if(fires: Any, pick: Pick) -> Pick:
+    return functools.cache(lambda steps: where(fires, pick(steps), 0.0))
 
 
 def _move(world: World, order: list[int], pick: Pick, fires: Any) -> None:
