@@ -281,7 +281,7 @@ class Column(dict):
         return self[row]
 
     def assignments(self) -> dict[int, Any]:
-        """The rows that the step has changed."""
+        """The rows that the step has changed, in the order of first use, which spills least."""
         return {
             row: value
             for row, value in self.items()

@@ -61,8 +61,8 @@ def run_events(column: Column) -> tuple[Any, Any]:
     layout, equations = column.layout, column.layout.equations
     busy: Any = False
     sound: Any = True
-    words = random_words(column)
     has_ties = sum(event.priority is not None for event in equations.events) > 1
+    words = random_words(column) if has_ties else []
     draw = random_uniform(words) if has_ties else 0.0
     counted = (layout.set_by_events.keys() & equations.changing) - {*equations.continuous}
     tolerance = WHOLE if equations.molecules_per_unit == 1 else 0.5
@@ -75,9 +75,8 @@ def run_events(column: Column) -> tuple[Any, Any]:
             sound = (whole | (world["open", name] == 0)) & sound
         for event in equations.events:
             sound = (world["fault", event.name] == 0) & sound
-    if has_ties:
-        for row, word in enumerate(words, RANDOM_ROW):
-            column[row] = where(busy, word, column[row])
+    for row, word in enumerate(words, RANDOM_ROW):
+        column[row] = where(busy, word, column[row])
     return busy, sound
 
 
