@@ -1,3 +1,4 @@
+import ctypes
 import math
 import pickle
 
@@ -12,7 +13,7 @@ from symscm.runtime.arrays import logical_not, maximum, where
 from symscm.runtime.equations import Equations, Event, Reaction
 from symscm.runtime.expressions import Formula, variable
 from symscm.runtime.numerics.formulas import Formulas
-from symscm.runtime.numerics.native import row_function, run_rows
+from symscm.runtime.numerics.native import row_function
 
 
 def formula(law):
@@ -25,7 +26,8 @@ def value(formula, **values):
 
 def compiled(law, x, y):
     table = np.array([x, y, 0.0])
-    run_rows(row_function({2: 1.0 * law(variable(0), variable(1))}), table)
+    address = row_function({2: 1.0 * law(variable(0), variable(1))})
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(address)(*[table.ctypes.data] * 2)
     return table[2]
 
 

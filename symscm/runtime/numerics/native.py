@@ -5,7 +5,6 @@ loops around it are Numba functions that serve every network, and call it by its
 """
 
 import contextlib
-import ctypes
 import functools
 import hashlib
 import sys
@@ -136,12 +135,6 @@ def call_rows(typing_context: Any, address: Any, table: Any, column: Any) -> Any
         builder.call(builder.inttoptr(arguments[0], _ROW_FUNCTION.as_pointer()), [first, first])
 
     return numba.void(numba.intp, table, numba.intp), generate
-
-
-def run_rows(address: int, table: Any) -> None:
-    """From Python, run a ``row_function`` on the first columns of a contiguous table of floats."""
-    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(address)
-    function(table.ctypes.data, table.ctypes.data)
 
 
 def _checksum(*parts: Any) -> str:

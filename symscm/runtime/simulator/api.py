@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..equations import Equations
-from ..errors import SymscmError, check_count, listing, unknown_name
+from ..errors import SymscmError, listing, unknown_name
 from ..interventions import Do, resolve, solve_targets
 from ..numerics.ode import TOLERANCE
 from ..setting import Setting
@@ -131,7 +131,8 @@ class Simulator:
         """Every firing up to a time, of the very run that ``simulate`` gives for this seed."""
         from .jobs import list_events
 
-        check_count("run + 1", run + 1)
+        if not isinstance(run, int | np.integer) or run < 0:
+            raise SymscmError(f"run is {run!r}. Give a whole number, 0 or more.")
         runner = Runner(self.equations, [until], 1, seed, [])
         setting = runner.setting(solve_targets(self.equations, do))
 

@@ -14,6 +14,7 @@ from .layout import CASCADE_ROW, FIRST_WORLD_ROW, TIME_ROW, WHOLE, WINDOW_ROW, L
 from .step import SOLVER_ERROR
 
 State = dict[Any, Any]
+IDLE_WINDOW = 1e-3  # with fewer firings than this in a window, something else has made it short
 
 
 class QueueFullError(SymscmError):
@@ -44,7 +45,7 @@ def too_long(
     stopped = f"Stopped at time {column[TIME_ROW]:.6g} of {end:g}"
     rates = _rates(layout, _states(layout, worlds, column))
     rate, at, _ = max(rates, key=lambda entry: entry[0], default=(0.0, 0, {}))
-    if rate == 0 or (layout.looks_ahead and rate * column[WINDOW_ROW] < 1e-3):
+    if rate == 0 or (layout.looks_ahead and rate * column[WINDOW_ROW] < IDLE_WINDOW):
         return SymscmError(
             f"{stopped}: one run would take over {max_events:.0e} steps, because a trigger or a "
             "derivative switches back and forth, or the continuous variables are stiff. Smooth "
