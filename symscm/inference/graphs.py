@@ -23,18 +23,21 @@ class PoolGraph:
         }
 
     def node(self, species: object) -> str:
+        """The name of the species' pool."""
         if str(species) not in self.node_of:
             raise unknown_name(species, "changing species", self.node_of)
         return self.node_of[str(species)]
 
     def freedom(self, node: str) -> int:
+        """How many of the pool's species can vary independently."""
         return len(self.pools[node].species) - len(self.pools[node].conservation)
 
     def known(self, measured: Iterable[str]) -> dict[str, list[str]]:
         """The pools whose state the measured species fix, each with just enough of those."""
         found: dict[str, list[str]] = {}
-        for name in filter(self.node_of.__contains__, measured):
-            pool, chosen = self.pools[self.node_of[name]], found.setdefault(self.node_of[name], [])
+        for name in measured:
+            node = self.node(name)
+            pool, chosen = self.pools[node], found.setdefault(node, [])
             wanted = [species for species in pool.species if species.name in (*chosen, name)]
             steps = [
                 [float(reaction.change.get(species, 0)) for species in wanted]

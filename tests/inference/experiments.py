@@ -6,10 +6,13 @@ import sympy
 
 import symscm
 from symscm.io.examples import switches
+from symscm.queries.worlds import world_of
 
 
 def process_cells(network, count, seed, do=None):
-    return symscm.sample(network, count, do, "paths", seed)[[pool.name for pool in network.pools]]
+    """The first species of each pool, at the end of Gillespie runs that have forgotten their start."""
+    runs = symscm.simulate(network, [world_of(network, do).burn_in], count, seed, do)
+    return pd.DataFrame({pool.name: runs[pool.name].to_numpy()[:, 0] for pool in network.pools})
 
 
 def started_off(network, seed):

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 import sympy
 
-from symscm.inference.data import Measurement, Source, read_cells
-from symscm.inference.fitting.fit import most_probable
+from symscm.inference.checking.rivals import Rival, on_one_scale
+from symscm.inference.data import Cells, Measurement, Source, read_cells
+from symscm.inference.snapshots.choice import FOR_COMPARISON
 from symscm.network import Network, Pool, Reaction
 from symscm.network.algebra import fresh_name
 from symscm.queries.worlds import world_of
@@ -19,6 +20,7 @@ from symscm.runtime.errors import SymscmError
 from symscm.runtime.progress import Progress
 
 MOST_EDGES = 500
+FIRST_SHARE = 0.1  # of an existing reaction's flux, at which a new one starts
 
 
 def score_edges(
@@ -27,67 +29,76 @@ def score_edges(
     """Each network one edge away, refitted, by its change in BIC. Below about -6, a change is supported.
 
     An edge is dropped by removing the reactions that read it, and added as a mass-action reaction.
+    ``data`` and ``measurements`` are as for ``fit``.
     """
     cells = read_cells(network, data, measurements)
-
     if 2 * len(network.pools) * (len(network.pools) - 1) > MOST_EDGES:
         raise SymscmError(f"That is over {MOST_EDGES} networks to fit. Pick some, and use compare.")
-    base = most_probable(network, cells)
-    candidates, progress = dict(_neighbours(base.network)), Progress("Scoring edges")
+    base = Rival(network.name, network, cells)
+    candidates = dict(_neighbours(base.estimate(FOR_COMPARISON[0]).network, cells))
     rows: dict[str, dict[str, Any]] = {}
-    for label, candidate in candidates.items():
-        progress.show(len(rows) / len(candidates))
-        try:
-            other = most_probable(candidate, cells)
-        except SymscmError as refusal:
-            rows[label] = {"note": str(refusal)}
-            continue
-        gain = other.optimum.log_likelihood - base.optimum.log_likelihood
-        extra = len(other.likelihood.names) - len(base.likelihood.names)
-        rows[label] = {
-            "log_likelihood": gain,
-            "bic": extra * np.log(len(cells.readings)) - 2 * gain,
-        }
-    progress.close()
+    with Progress("Scoring edges") as progress:
+        for label, candidate in candidates.items():
+            rows[label] = _score(base, Rival(label, candidate, cells))
+            progress.show(len(rows) / len(candidates))
     table = pd.DataFrame.from_dict(rows, "index").reindex(columns=["log_likelihood", "bic", "note"])
     return table.fillna({"note": ""}).sort_values("bic", kind="stable").rename_axis("change")
 
 
-def _neighbours(network: Network) -> Iterator[tuple[str, Network]]:
-    levels = world_of(network).amounts
+def _score(base: Rival, candidate: Rival) -> dict[str, Any]:
+    try:
+        before, after = (estimate.optimum for estimate in on_one_scale([base, candidate]))
+    except SymscmError as refusal:
+        return {"note": str(refusal)}
+    gain = after.log_likelihood - before.log_likelihood
+    extra = len(after.point) - len(before.point)
+    return {"log_likelihood": gain, "bic": extra * np.log(len(base.cells.readings)) - 2 * gain}
+
+
+def _neighbours(network: Network, cells: Cells) -> Iterator[tuple[str, Network]]:
+    """Each network that is one edge away, with words for the change."""
+    levels = world_of(network).amounts | cells.typical_values()
     values = network.values | {symbol: levels[symbol.name] for symbol in network.species}
     for pool in network.pools:
         child = pool.species[0]
-        for parent in (parent for parent in pool.parents if parent in network.changing):
-            kept = [
-                r
-                for r in network.reactions
-                if parent not in r.rate.free_symbols or r.change.keys().isdisjoint(pool.species)
-            ]
-            yield f"drop {parent} -> {child}", network.replace(reactions=kept)
-        models = {r.change[child] > 0: r for r in reversed(pool.reactions) if child in r.change}
+        for parent in pool.parents:
+            if parent in network.changing:
+                yield f"drop {parent} -> {child}", _without_edge(network, parent, pool)
+        # The first reaction that makes the child, and the first that removes it.
+        patterns = {r.change[child] > 0: r for r in reversed(pool.reactions) if child in r.change}
         related = {*pool.species, *pool.parents}
         sources = (other.species[0] for other in network.pools if related.isdisjoint(other.species))
-        for source, (gains, model) in itertools.product(sources, models.items()):
-            if changed := _with_edge(network, source, pool, model, values):
-                yield f"add {source} {'->' if gains else '-|'} {child}", changed
+        for source, (activates, pattern) in itertools.product(sources, patterns.items()):
+            if changed := _with_edge(network, source, pool, pattern, values):
+                yield f"add {source} {'->' if activates else '-|'} {child}", changed
+
+
+def _without_edge(network: Network, parent: sympy.Symbol, pool: Pool) -> Network:
+    def carries_edge(reaction: Reaction) -> bool:
+        return reaction.rate.has(parent) and not reaction.change.keys().isdisjoint(pool.species)
+
+    return network.replace(reactions=[r for r in network.reactions if not carries_edge(r)])
 
 
 def _with_edge(
-    network: Network, source: sympy.Symbol, pool: Pool, model: Reaction, values: Mapping[Any, float]
+    network: Network,
+    source: sympy.Symbol,
+    pool: Pool,
+    pattern: Reaction,
+    values: Mapping[Any, float],
 ) -> Network | None:
-    """With a reaction like ``model`` that the source drives, at a tenth of its flux."""
+    """With a reaction like ``pattern`` that the source drives, at a small share of its flux."""
     used, made = (
         {species: count for species, count in side.items() if species in pool.species}
-        for side in (model.reactants, model.products)
+        for side in (pattern.reactants, pattern.products)
     )
     law = sympy.Mul(source, *used)
-    flux, unit = (float(formula.xreplace(values)) for formula in (model.rate, law))
+    flux, unit = (float(formula.xreplace(values)) for formula in (pattern.rate, law))
     if not (flux > 0 and unit > 0):
         return None
     rate = sympy.Symbol(fresh_name("v_new", {symbol.name for symbol in values}))
     name = fresh_name("added", {reaction.name for reaction in network.reactions})
     return network.replace(
         reactions=[*network.reactions, Reaction(used, made, rate * law, name)],
-        parameters={**network.parameters, rate: 0.1 * flux / unit},
+        parameters={**network.parameters, rate: FIRST_SHARE * flux / unit},
     )

@@ -1,17 +1,17 @@
-"""Which combinations of rates the data determine."""
+"""Which combinations of rates the data determine, and their intervals."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import sympy
 from scipy import special
 
-from symscm.inference.fitting.likelihood import Likelihood, Optimum
+from symscm.inference.likelihood import Likelihood, Optimum
+from symscm.inference.unknowns import Scaling, Unknowns
 from symscm.network import Network, Pool
 from symscm.network.algebra import by_name, evaluate
 
@@ -19,128 +19,172 @@ LARGEST_SD = 1.5  # of a logarithm; the prior alone gives a ratio 3.5
 NEARLY_GAUSSIAN_SD = 0.05  # up to here the curvature gives the interval, and beyond it a profile
 MOST_UNKNOWNS_TO_PROFILE = 60
 LARGEST_SD_WITHOUT_PROFILE = 0.3
+NO_INFORMATION = 1e-10  # of the largest; this much is the rounding of finite differences
+BLIND_SHARE = 1e-3  # of a gradient that may lie along directions with no information
+PROFILE_ROUNDS = 8
+PROFILE_TOLERANCE = 0.1  # in standard scores
+PIN_STIFFNESS = 10  # times that of the posterior
 
 
 @dataclass(frozen=True)
 class Combination:
-    """A weighted sum of unknowns, divided by one other unknown or by nothing."""
+    """A weighted sum of unknowns, divided by one other unknown or by nothing.
+
+    Like an unknown it has a coordinate, which is its logarithm unless it may be 0.
+    """
 
     label: str
-    weights: dict[int, float]
-    divisor: int | None = None
+    unknowns: Unknowns
+    weights: dict[int, float]  # by position among the unknowns
+    divisor: int | None
+    scaling: Scaling
 
-    def log_value(self, logs: np.ndarray) -> np.ndarray:
-        total = np.log(np.exp(logs[..., list(self.weights)]) @ list(self.weights.values()))
-        return total if self.divisor is None else total - logs[..., self.divisor]
+    def _value_of(self, at: int, points: np.ndarray) -> np.ndarray:
+        return self.unknowns.all[at].scaling.value(points[..., at])
 
-    def gradient(self, logs: np.ndarray) -> np.ndarray:
-        gradient = np.zeros(len(logs))
-        terms = list(self.weights)
-        gradient[terms] = np.exp(logs[terms]) * list(self.weights.values())
-        gradient /= gradient.sum()
+    def value(self, points: np.ndarray) -> np.ndarray:
+        """From (..., unknown) to (...)."""
+        total = np.sum([x * self._value_of(at, points) for at, x in self.weights.items()], 0)
+        return total if self.divisor is None else total / self._value_of(self.divisor, points)
+
+    def coordinate(self, points: np.ndarray) -> np.ndarray:
+        return self.scaling.coordinate(self.value(points))
+
+    def gradient(self, point: np.ndarray) -> np.ndarray:
+        """Of the coordinate."""
+        gradient, value = np.zeros(len(point)), self.value(point)
+        for at, weight in self.weights.items():
+            own = self.unknowns.all[at].scaling
+            gradient[at] = weight * own.derivative(self._value_of(at, point))
         if self.divisor is not None:
-            gradient[self.divisor] -= 1
-        return gradient
+            gradient /= self._value_of(self.divisor, point)
+            gradient[self.divisor] -= value
+        return gradient / self.scaling.derivative(value)
 
-    def pull(self, to: float, stiffness: float, logs: np.ndarray) -> tuple[Any, np.ndarray]:
-        """The residual of a spring that holds the logarithm at a value, and its gradient."""
-        return stiffness * (self.log_value(logs) - to), stiffness * self.gradient(logs)
+    def pull(self, to: float, stiffness: float, point: np.ndarray) -> tuple[float, np.ndarray]:
+        """The residual of a spring that holds the coordinate at a value, and its gradient."""
+        return stiffness * float(self.coordinate(point) - to), stiffness * self.gradient(point)
 
 
-class Determined:
+class Identifiability:
     """Judges combinations by the curvature of the posterior."""
 
-    def __init__(self, likelihood: Likelihood, optimum: Optimum) -> None:
-        self.network, self.names = likelihood.network, likelihood.names
-        self.logs, self.covariance = optimum.logs, optimum.covariance
-        self.likelihood, self.optimum = likelihood, optimum
-        self.profiled = len(self.names) <= MOST_UNKNOWNS_TO_PROFILE
+    def __init__(self, network: Network, likelihood: Likelihood, optimum: Optimum) -> None:
+        self.network, self.likelihood, self.optimum = network, likelihood, optimum
+        self.unknowns, self.point = likelihood.unknowns, optimum.point
+        self.inverse_curvature, self.covariance = optimum.covariance, likelihood.covariance(optimum)
+        self.profiled = len(self.point) <= MOST_UNKNOWNS_TO_PROFILE
         strengths, directions = np.linalg.eigh(optimum.information)
         # No amount of such data would tell anything along these directions.
-        self.blind = directions[:, strengths <= 1e-10 * strengths.max()]
-        self.position = {name: at for at, name in enumerate(likelihood.rates)}
+        self.blind = directions[:, strengths <= NO_INFORMATION * strengths.max(initial=0)]
+        self.position = {each.name: at for at, each in enumerate(self.unknowns.parameters)}
 
     def sd(self, combination: Combination) -> float:
-        """Of the logarithm; infinite where the data leave the combination open."""
-        gradient = combination.gradient(self.logs)
+        """Of the coordinate; infinite where the data leave the combination open."""
+        gradient = combination.gradient(self.point)
         sd = (gradient @ self.covariance @ gradient) ** 0.5
         limit = LARGEST_SD if self.profiled else LARGEST_SD_WITHOUT_PROFILE
-        return sd if sd < limit and np.linalg.norm(gradient @ self.blind) < 1e-3 else np.inf
+        is_seen = np.linalg.norm(gradient @ self.blind) < BLIND_SHARE
+        return sd if sd < limit and is_seen else np.inf
+
+    def is_determined(self, combination: Combination) -> bool:
+        return self.sd(combination) < np.inf
+
+    def inflation(self, combination: Combination) -> float:
+        """How many times wider the interval is than the likelihood's own curvature makes it."""
+        gradient = combination.gradient(self.point)
+        return self.sd(combination) / (gradient @ self.inverse_curvature @ gradient) ** 0.5
 
     def interval(self, combination: Combination, level: float) -> list[float]:
-        """Of the logarithm. A weakly determined ratio has a skewed posterior, so it is profiled."""
-        centre, sd = combination.log_value(self.logs), self.sd(combination)
+        """Of the coordinate. A weakly determined ratio has a skewed posterior, so it is profiled."""
+        centre, sd = float(combination.coordinate(self.point)), self.sd(combination)
         reach = special.ndtri((1 + level) / 2)
         if sd <= NEARLY_GAUSSIAN_SD or not self.profiled:
             return [centre - reach * sd, centre + reach * sd]
         return [self._profile_end(combination, side * sd, reach) for side in (-1, 1)]
 
     def _profile_end(self, combination: Combination, sd: float, reach: float) -> float:
-        """Where the best fit that keeps the combination there is ``reach`` standard scores worse."""
-        centre, logs = combination.log_value(self.logs), self.logs
+        """Where the best fit that keeps the combination there is ``reach`` standard scores worse.
+
+        ``sd`` is negative for the lower end.
+        """
+        centre, point = float(combination.coordinate(self.point)), self.point
+        inflation = self.inflation(combination)
         tried, distance = [(0.0, 0.0)], reach / 2  # scores, and their distances in units of sd
-        for _ in range(8):
-            pinned = functools.partial(combination.pull, centre + distance * sd, 10 / abs(sd))
-            found = self.likelihood.maximise(logs, penalty=pinned)
-            logs, loss = found.logs, self.optimum.log_posterior - found.log_posterior
-            score = (2 * max(loss, 0)) ** 0.5
-            tried.append((score, (combination.log_value(logs) - centre) / sd))
+        for _ in range(PROFILE_ROUNDS):
+            target = centre + distance * sd
+            pinned = functools.partial(combination.pull, target, PIN_STIFFNESS / abs(sd))
+            found = self.likelihood.maximise(point, penalty=pinned)
+            point, loss = found.point, self.optimum.log_posterior - found.log_posterior
+            score = (2 * max(loss, 0)) ** 0.5 / inflation
+            if target <= combination.scaling.lowest and score < reach:
+                return 0.0
+            tried.append((score, (float(combination.coordinate(point)) - centre) / sd))
+            # The secant through the two trials that came nearest, kept within a factor of 2.
             (inner, near), (outer, far) = sorted(tried, key=lambda pair: abs(pair[0] - reach))[:2]
             distance = near + (reach - inner) * (far - near) / (outer - inner + 1e-12)
             distance = float(np.clip(distance, near / 2, 2 * max(near, far)))
-            if abs(score - reach) < 0.1:
+            if abs(score - reach) < PROFILE_TOLERANCE:
                 break
-        return float(centre + distance * sd)
+        return centre + distance * sd
 
     def single(self, at: int, divisor: int | None = None) -> Combination:
-        return self._quotient(self.names[at], {at: 1.0}, divisor)
+        return self._quotient(self.unknowns.names[at], {at: 1.0}, divisor)
 
     def _quotient(self, text: str, weights: dict[int, float], divisor: int | None) -> Combination:
+        scalings = {at: self.unknowns.all[at].scaling for at in weights}
+        unit = sum(weights[at] * (own.unit or 0) for at, own in scalings.items())
         if divisor is not None:
-            text = f"{f'({text})' if len(weights) > 1 else text} / {self.names[divisor]}"
-        return Combination(text, weights, divisor)
+            numerator = f"({text})" if len(weights) > 1 else text
+            text = f"{numerator} / {self.unknowns.names[divisor]}"
+            unit /= np.exp(self.point[divisor])
+        scaling = Scaling(unit or None, any(own.signed for own in scalings.values()))
+        return Combination(text, self.unknowns, weights, divisor, scaling)
 
     def combinations(self) -> list[Combination]:
         """Unknowns by themselves, ratios within each pool, and sums that act as one rate."""
-        found = [c for c in map(self.single, range(len(self.names))) if self.sd(c) < np.inf]
+        found = list(filter(self.is_determined, map(self.single, range(len(self.point)))))
         settled = {at for combination in found for at in combination.weights}
         for pool in self.network.pools:
-            read = (
-                symbol.name
-                for reaction in pool.reactions
-                for symbol in by_name(reaction.rate.free_symbols)
-            )
-            own = list(dict.fromkeys(self.position[name] for name in read if name in self.position))
+            read = (s.name for each in pool.reactions for s in by_name(each.rate.free_symbols))
+            own = dict.fromkeys(self.position[name] for name in read if name in self.position)
             unsettled = [at for at in own if at not in settled]
-            choices = [
-                list(self._over(divisor, unsettled, pool))
-                for divisor in (*reversed(unsettled), None)
-            ]
-            found += max(choices, key=lambda ratios: sum(10 - round(self.sd(c), 3) for c in ratios))
+            positive = [at for at in unsettled if self.unknowns.all[at].scaling.unit is None]
+            choices = [list(self._over(at, unsettled, pool)) for at in (*reversed(positive), None)]
+            found += max(choices, key=self._merit)
         return list({combination.label: combination for combination in found}.values())
 
+    def _merit(self, ratios: Sequence[Combination]) -> tuple[int, float]:
+        """More ratios are better, and then narrower ones."""
+        return len(ratios), -sum(round(self.sd(ratio), 3) for ratio in ratios)
+
     def _over(self, divisor: int | None, own: Sequence[int], pool: Pool) -> Iterator[Combination]:
+        """What is determined of a pool's unknowns, each divided by ``divisor``."""
         still_open = []
-        for at in (at for at in own if at != divisor):
-            if self.sd(ratio := self.single(at, divisor)) < np.inf:
+        for at in own:
+            if at == divisor:
+                continue
+            if self.is_determined(ratio := self.single(at, divisor)):
                 yield ratio
             else:
-                still_open.append(self.names[at])
-        for terms in _alike(self.network, pool, still_open):
+                still_open.append(self.unknowns.names[at])
+        for terms in _acting_as_one(self.network, pool, still_open):
             text = " + ".join(f"{x:g}*{name}".removeprefix("1*") for name, x in terms.items())
             total = self._quotient(text, {self.position[k]: x for k, x in terms.items()}, divisor)
-            if self.sd(total) < np.inf:
+            if self.is_determined(total):
                 yield total
 
 
-def _alike(network: Network, pool: Pool, names: Sequence[str]) -> list[dict[str, float]]:
+def _acting_as_one(network: Network, pool: Pool, names: Sequence[str]) -> list[dict[str, float]]:
     """Rates of reactions that differ only by a constant, such as the level of an input."""
     sums: dict[object, dict[str, float]] = {}
+    moving = (*pool.species, *(s for s in pool.parents if s in network.changing))
     for reaction in pool.reactions:
-        moving = (*pool.species, *(s for s in pool.parents if s in network.changing))
         constant, varying = reaction.rate.as_independent(*moving, as_Add=False)
         free = [s for s in sympy.Mul.make_args(constant) if s.is_Symbol and s.name in names]
-        weight = evaluate(constant / free[0], network.values, "A rate") if len(free) == 1 else 0
+        if len(free) != 1:
+            continue
+        weight = evaluate(constant / free[0], network.values, "A rate")
         if weight > 0:
             kind = frozenset(reaction.change.items()), varying
             sums.setdefault(kind, {})[free[0].name] = weight

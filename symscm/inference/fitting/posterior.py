@@ -11,18 +11,20 @@ import pyro
 import pyro.distributions as dist
 import torch
 
-from symscm.inference.fitting.likelihood import PRIOR_SD, Likelihood, Optimum
-from symscm.runtime.errors import SymscmError
+from symscm.inference.likelihood import NO_LAW, Likelihood, Optimum
+from symscm.inference.unknowns import PRIOR_SD
 from symscm.runtime.progress import Progress
+
+EXCLUDED = -1e30  # the log-likelihood where there is no equilibrium; NUTS needs it finite
 
 
 class _LogLikelihood(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, logs: torch.Tensor, likelihood: Likelihood) -> torch.Tensor:
+    def forward(context: Any, point: torch.Tensor, likelihood: Likelihood) -> torch.Tensor:
         try:
-            value, gradient, _ = likelihood.evaluate(logs.detach().numpy())
-        except (SymscmError, np.linalg.LinAlgError):  # no equilibrium there
-            value, gradient = -1e30, np.zeros(len(logs))
+            value, gradient, _ = likelihood.evaluate(point.detach().numpy())
+        except NO_LAW:
+            value, gradient = EXCLUDED, np.zeros(len(point))
         context.gradient = torch.from_numpy(gradient)
         return torch.tensor(value, dtype=torch.float64)
 
@@ -32,12 +34,15 @@ class _LogLikelihood(torch.autograd.Function):
 
 
 def pyro_model(likelihood: Likelihood) -> Callable[[], torch.Tensor]:
+    """Its one latent site has each unknown's coordinate, which for most is the logarithm."""
+
     def model() -> torch.Tensor:
-        logs = pyro.sample(
-            "log_values", dist.Normal(torch.from_numpy(likelihood.start), PRIOR_SD).to_event(1)
+        point = pyro.sample(
+            "log_values",
+            dist.Normal(torch.from_numpy(likelihood.unknowns.prior_mean), PRIOR_SD).to_event(1),
         )
-        pyro.factor("cells", _LogLikelihood.apply(logs, likelihood))
-        return logs
+        pyro.factor("cells", _LogLikelihood.apply(point, likelihood))
+        return point
 
     return model
 
@@ -45,10 +50,10 @@ def pyro_model(likelihood: Likelihood) -> Callable[[], torch.Tensor]:
 def nuts_draws(
     likelihood: Likelihood, optimum: Optimum, draws: int, random: np.random.Generator
 ) -> tuple[np.ndarray, int]:
-    """Draws of the logarithms, and the number of divergences."""
-    centre = torch.from_numpy(optimum.logs)
+    """Points as (draw, unknown), and the number of divergences."""
+    centre = torch.from_numpy(optimum.point)
     root = torch.from_numpy(np.linalg.cholesky(optimum.covariance))
-    warmup, progress, steps = max(draws // 3, 30), Progress("Sampling"), itertools.count()
+    warmup, steps = max(draws // 3, 30), itertools.count()
     model = pyro_model(likelihood)
 
     def potential(state: dict[str, torch.Tensor]) -> torch.Tensor:
@@ -56,7 +61,7 @@ def nuts_draws(
         conditioned = pyro.condition(model, {"log_values": centre + root @ state["whitened"]})
         return -pyro.poutine.trace(conditioned).get_trace().log_prob_sum()
 
-    with torch.random.fork_rng():
+    with torch.random.fork_rng(), Progress("Sampling") as progress:
         torch.manual_seed(random.integers(2**62).item())
         kernel = pyro.infer.NUTS(
             potential_fn=potential, step_size=0.3, adapt_mass_matrix=False, max_tree_depth=6
@@ -71,6 +76,5 @@ def nuts_draws(
             disable_progbar=True,
         )
         chain.run()
-    progress.close()
     divergences = len(chain.diagnostics()["divergences"]["chain 0"])
     return (centre + chain.get_samples()["whitened"] @ root.T).numpy(), divergences

@@ -21,12 +21,16 @@ from symscm.network.algebra import slope
 from symscm.presentation.display import Displayed
 from symscm.queries.derive import derive
 from symscm.queries.results import interval
-from symscm.queries.worlds import World, world_of
+from symscm.queries.units import accepts_units
+from symscm.queries.worlds import world_of
 from symscm.runtime.errors import SymscmError, listing, random_generator
+from symscm.runtime.questions.worlds import World
 
 MOST_PATHS = 200
 RESAMPLES = 500
 BIAS_THAT_MATTERS = 0.1  # of the effect
+NEGLIGIBLE_BIAS = 1e-3  # molecules for each molecule, where there is no effect to compare with
+CELLS_PER_SPECIES = 10  # the fewest for a regression
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -59,7 +63,8 @@ class Identification(Displayed):
     @property
     def biased(self) -> bool:
         """Whether children remember their parents' past for long enough to spoil the estimate."""
-        return abs(self.memory_bias or 0) > BIAS_THAT_MATTERS * abs(self.model_effect or 0) + 1e-3
+        tolerated = BIAS_THAT_MATTERS * abs(self.model_effect or 0) + NEGLIGIBLE_BIAS
+        return abs(self.memory_bias or 0) > tolerated
 
     @cached_property
     def paths(self) -> dict[tuple[str, ...], sympy.Expr]:
@@ -113,6 +118,7 @@ class Identification(Displayed):
         return lines
 
 
+@accepts_units
 def identify(
     network: Network,
     cause: Any,
@@ -125,10 +131,17 @@ def identify(
 ) -> Identification:
     """Find a backdoor set, a frontdoor set or an instrument, and estimate the effect from ``data``.
 
-    ``measured`` defaults to the columns of the data, or else to every species. The cause and the
-    outcome count as measured. Rows under an intervention are not used.
+    Args:
+        network: The network.
+        cause: A species in a pool with one free species.
+        outcome: A species in another pool.
+        measured: By default the columns of the data, or else every species. The cause and the
+            outcome count as measured.
+        data: Cells, as for ``fit``. Rows under an intervention are not used.
+        level: Of the bootstrap interval.
+        seed: For the bootstrap.
     """
-    world, graph, cause, outcome = world_of(network), PoolGraph(network), str(cause), str(outcome)
+    graph, cause, outcome = PoolGraph(network), str(cause), str(outcome)
     ends = graph.node(cause), graph.node(outcome)
     if ends[0] == ends[1] or graph.freedom(ends[0]) > 1:
         raise SymscmError(
@@ -136,10 +149,12 @@ def identify(
             "Choose a cause in another pool with one free species."
         )
     cells = None if data is None else read_cells(network, data, None)
+    condition = {} if cells is None else _untreated(network, cells)
+    world = world_of(network, condition)
     if measured is None:
         measured = [s for s in graph.node_of if cells is None or s in cells.measurements]
     inputs = set(map(str, network.inputs))
-    names = [name for name in map(str, measured) if name not in inputs and graph.node(name)]
+    names = [name for name in map(str, measured) if name not in inputs]
     known = {node: own for node, own in graph.known(names).items() if node not in ends}
     facts: dict[str, Any] = {}
     if world.settles:
@@ -171,7 +186,8 @@ def identify(
         seen = strategy.effect(cause, outcome, used, link @ world.linear.covariance @ link.T)
         facts["memory_bias"] = seen - facts["model_effect"]
     if cells is not None:
-        facts |= _estimates(strategy, used, cells, level, random_generator(seed))
+        block = _complete_rows(cells, condition, used)
+        facts |= _estimates(strategy, used, block, level, random_generator(seed))
     return answer(strategy, f"is identified by {strategy}")
 
 
@@ -200,22 +216,48 @@ def _model_effect(world: World, cause: str, outcome: str) -> float:
     return float(linear.link[species.index(outcome)] @ shift)
 
 
-def _estimates(
-    strategy: Strategy, used: list[str], cells: Cells, level: float, random: np.random.Generator
-) -> dict[str, Any]:
-    for name in (name for name in used if name not in cells.measurements):
-        raise SymscmError(f"The estimate needs {name}, and the data have no such column. Add it.")
-    untouched = [
-        at for at, do in enumerate(cells.conditions) if not do or len(cells.conditions) == 1
-    ]
-    columns = [list(cells.measurements).index(name) for name in used]
-    block = cells.readings[np.isin(cells.condition_of, untouched)][:, columns]
-    block = block[~np.isnan(block).any(-1)]
-    if len(block) < 10 * len(used) or not block[:, 0].std():
+def _untreated(network: Network, cells: Cells) -> dict[str, float]:
+    """The condition of the cells that were only observed.
+
+    A plain column that sets an input or a parameter describes the cells, and is no intervention
+    if all rows share it. A do_ column is one, unless it restates the network's own value.
+    """
+    constants = {s.name: network.values[s] for s in (*network.inputs, *network.parameters)}
+    for condition in sorted(cells.conditions, key=len):
+        changed = {name for name, value in condition.items() if constants.get(name) != value}
+        if not changed or (len(cells.conditions) == 1 and changed.isdisjoint(cells.intervened)):
+            return condition
+    raise SymscmError(
+        f"Every cell is under an intervention, on {listing(cells.conditions[0])} for instance, and "
+        "these criteria need cells that were only observed. Add some, or use fit."
+    )
+
+
+def _complete_rows(cells: Cells, condition: dict[str, float], names: list[str]) -> np.ndarray:
+    """The cells of one condition that have all the names, as (cell, name)."""
+    if absent := [name for name in names if name not in cells.measurements]:
         raise SymscmError(
-            f"Only {len(block)} cells without an intervention have {listing(used)}, or {used[0]} "
+            f"The estimate needs {absent[0]}, and the data have no such column. Add it."
+        )
+    columns = [list(cells.measurements).index(name) for name in names]
+    block = cells.readings[cells.condition_of == cells.conditions.index(condition)][:, columns]
+    block = block[~np.isnan(block).any(-1)]
+    if len(block) < CELLS_PER_SPECIES * len(names) or not block[:, 0].std():
+        raise SymscmError(
+            f"Only {len(block)} cells without an intervention have {listing(names)}, or {names[0]} "
             "does not vary. Measure more."
         )
+    return block
+
+
+def _estimates(
+    strategy: Strategy,
+    used: list[str],
+    block: np.ndarray,
+    level: float,
+    random: np.random.Generator,
+) -> dict[str, Any]:
+    """``block`` is by (cell, name in ``used``), with the cause first and the outcome second."""
 
     def effect(by: Strategy, rows: np.ndarray) -> float:
         return by.effect(used[0], used[1], used, np.cov(rows.T))

@@ -37,7 +37,10 @@ class Strategy:
     def effect(
         self, cause: str, outcome: str, names: Sequence[str], covariance: np.ndarray
     ) -> float:
-        """The linear estimand: molecules of the outcome for one more of the cause."""
+        """The linear estimand: molecules of the outcome for one more of the cause.
+
+        ``covariance`` is by (name, name), in the order of ``names``.
+        """
 
         def slopes(of: str, on: Sequence[str], given: Sequence[str] = ()) -> np.ndarray:
             columns = [names.index(name) for name in (*on, *given)]
@@ -77,6 +80,14 @@ class Strategy:
 def find_strategy(
     whole: networkx.DiGraph, cause: str, outcome: str, known: dict[str, list[str]]
 ) -> Strategy | None:
+    """The first of a backdoor set, a frontdoor set and an instrument that the known pools offer.
+
+    Args:
+        whole: The acyclic graph of pools.
+        cause: A pool.
+        outcome: Another pool.
+        known: The other pools whose state is measured, each with the species that fix it.
+    """
     above = {cause, outcome} | networkx.ancestors(whole, cause) | networkx.ancestors(whole, outcome)
     graph = networkx.DiGraph(whole.subgraph(above))
 
@@ -93,9 +104,8 @@ def find_strategy(
         return Strategy("backdoor", given=species(separator))
     between = [node for node in known if node in downstream]
     sizes = range(1, MOST_MEDIATORS + 1)
-    for mediators in (
-        set(some) for size in sizes for some in itertools.combinations(between, size)
-    ):
+    subsets = (set(some) for size in sizes for some in itertools.combinations(between, size))
+    for mediators in subsets:
         if (
             not networkx.has_path(networkx.restricted_view(graph, mediators, []), cause, outcome)
             and networkx.is_d_separator(cut, cause, mediators, set())

@@ -3,19 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-import sympy
 
 import symscm
 from symscm import Measurement, Scale, SymscmError
-from symscm.io.examples import switches
 from tests.inference.experiments import (
-    STRATEGIES,
-    confounded,
-    identification,
     process_cells,
     started_off,
     true_value,
-    without_edge,
 )
 
 MAPK_RATIOS = ["v_act_K3_E1 / v_inh_K3", "v_act_K2_K3 / v_inh_K2", "v_act_K_K2 / v_inh_K"]
@@ -119,86 +113,12 @@ def test_data_that_contradict_conservation_are_refused(mapk):
         symscm.fit(mapk, cells.assign(K_off=120 - cells["K"]))
 
 
-def test_memory_does_not_reject_the_true_network_but_a_missing_edge_does(igf):
-    slow = {name: ({"P": 0.01}, {"": 0.5}) for name in "AB"}
-    remembering = switches("remembering", {"S": 1}, {"P": ({"S": 0.5}, {"": 0.5}), **slow})
-    result = symscm.check(remembering, process_cells(remembering, 20_000, 0))
-    assert not result.rejected
-    assert result.tests.loc["A independent of B given P", "observed"] > 5 / 20_000**0.5
-    cells = process_cells(igf, 2000, 0)
-    assert not symscm.check(igf, cells).rejected
-    wrong = symscm.check(without_edge(igf, "AKT", "Raf"), cells)
-    assert wrong.rejected and "Raf" in wrong.tests.index[0]
-    assert (
-        symscm.check(igf.with_parameters({"v_inh_Mek": 0.6}), cells[:500], free=[]).tests.index[0]
-        == "law of Mek given Raf"
-    )
-
-
-def test_compare_ranks_candidates_and_names_a_telling_experiment(igf):
-    table = symscm.compare(
-        {"cut": without_edge(igf, "AKT", "Raf"), "true": igf}, process_cells(igf, 4000, 0)
-    )
-    assert table["verdict"].to_dict() == {"true": "best", "cut": "worse"}
-    forward, backward = (
-        switches(a + b, {"S": 1}, {a: ({"S": 0.1}, {"": 0.1}), b: ({a: 0.02}, {"": 1})})
-        for a, b in ("AB", "BA")
-    )
-    table = symscm.compare([forward, backward], process_cells(forward, 500, 0))
-    assert "cannot be told from the best; do(" in table["verdict"].iloc[1]
-
-
-def test_single_edge_changes_find_the_missing_edge(mapk):
-    cut = mapk.replace(
-        reactions=[
-            *mapk.reactions[:4],
-            symscm.Reaction(
-                *sympy.symbols("K_off K"), sympy.Symbol("K_off") * sympy.Symbol("v_act_K_K2")
-            ),
-            mapk.reactions[5],
-        ]
-    )
-    table = symscm.score_edges(
-        cut.with_parameters({"v_act_K_K2": 7}), process_cells(mapk, 20_000, 0)
-    )
-    assert table.index[0] == "add K2 -> K" and table["bic"].iloc[0] < -6
-    assert table.loc["drop K3 -> K2"].isna()["bic"] or table.loc["drop K3 -> K2", "bic"] > 6
-
-
-def test_each_strategy_recovers_an_effect_that_regression_misses():
-    table = identification(confounded(8), "X", "Y", STRATEGIES.values(), 20_000)
-    assert [label.split()[1] for label in table.index] == list(STRATEGIES)
-    assert (table["measured bias"].abs() < (table["regression"] - table["truth"]).abs() / 3).all()
-
-
-def test_the_bias_from_memory_is_predicted_and_flagged(igf):
-    row = identification(igf, "AKT", "Raf", [["Ras"]], 20_000).iloc[0]
-    assert row["flagged"] and row["measured bias"] > 0.1
-    assert row["predicted bias"] == pytest.approx(row["measured bias"], abs=0.025)
-
-
-def test_what_is_not_identifiable_says_what_to_measure():
-    found = symscm.identify(confounded(8), "X", "Y", measured=[])
-    assert not found.identifiable and found.would_help == ("U", "Z", "M")
-    with pytest.raises(SymscmError, match="Measure U or Z or M"):
-        _ = found.estimand
-    assert "loop of A, B, C" in symscm.identify(symscm.load("feedback"), "A", "C").explanation
-
-
-def test_estimand_and_path_coefficients(igf):
-    assert (
-        symscm.identify(confounded(8), "X", "Y", ["U"]).estimand
-        == r"P(Y \mid do(X)) = \sum_{U} P(Y \mid X, U)\, P(U)"
-    )
-    found, amounts = symscm.identify(igf, "Ras", "Erk"), symscm.equilibrium(igf)
-    assert set(found.paths) == {
-        ("Ras", "Raf", "Mek", "Erk"),
-        ("Ras", "PI3K", "AKT", "Raf", "Mek", "Erk"),
-    }
-    low, high = (
-        symscm.equilibrium(igf, {"Ras": amounts["Ras"] + step})["Erk"] for step in (-0.01, 0.01)
-    )
-    values = igf.values | {species: amounts[species.name] for species in igf.species}
-    assert [float(found.total_effect.subs(values)), found.model_effect] == pytest.approx(
-        [(high - low) / 0.02] * 2, rel=1e-5
-    )
+def test_moments_that_the_approximation_misses_are_corrected_by_runs(igf):
+    """Without EGFR, the linear noise approximation has Mek's variance 8% too low."""
+    cells = process_cells(igf, 1000, 1, {"EGFR": 0}).assign(EGFR=0)
+    result = symscm.check(igf, cells, free=[])
+    assert result.fit.method == "moments" and not result.rejected
+    truth = process_cells(igf, 20_000, 2, {"EGFR": 0})["Mek"]
+    (term,) = result.fit.estimate.terms
+    at = term.readout.names.index("Mek")
+    assert term.moments(np.zeros(0))[1][at, at] == pytest.approx(truth.var(), rel=0.05)

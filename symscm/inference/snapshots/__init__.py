@@ -1,0 +1,1 @@
+"""Likelihoods of cells at equilibrium, and the choice among them."""
