@@ -232,19 +232,17 @@ class TestHistories:
         network, question = model(self.TEXT.format(1, 1)), ({"P": 6}, {"k": 1.5}, 5000)
         joint = twins(network, *question)
         monkeypatch.setattr(solving, "FEW_STATES", 0)
-        solving.continuations.cache_clear()
+        monkeypatch.setattr(solving, "MOST_WORK", 1e10)  # so that the solve above is not reused
         apart = twins(network, *question)
         assert joint.error_bound < 1e-3 < apart.error_bound
         for name in "MP":
             assert_alike(joint.effect[name], apart.effect[name])
 
 
-def test_a_seed_gives_one_answer_whatever_was_asked_before(model):
-    network = model(SLOW_GENE)
-    first = twins(network, {"M": 5}, {"on": 0.2}, 100).samples["M"]
-    solving.continuations.cache_clear()
-    twins(network, {"M": 60}, {"on": 0.2}, 100)
-    assert (twins(network, {"M": 5}, {"on": 0.2}, 100).samples["M"] == first).all()
+def test_a_solve_for_other_cells_is_not_taken_for_a_rare_one(model):
+    network = model(BIRTH_DEATH)
+    twins(network, {"X": 100}, {"k": 95}, 10)
+    assert_follows(twins(network, {"X": 250}, {"k": 95}).samples["X"], stats.binom(250, 0.95))
 
 
 def test_cells_are_weighed_by_their_exact_probabilities(model):

@@ -17,7 +17,7 @@ SETUP_SECONDS = 0.1
 SECONDS_PER_STATE = 1.3e-5  # all rounds of growth together
 SECONDS_PER_DRAW = 1e-7
 TIMED_FACTOR = 4  # the way there counts too, and each round follows all of it
-
+SEVERAL_STATES_FACTOR = 10  # for the other stable states, and the ways between them
 # To find that memory takes some tens of solves, which factors make cheap in one or two directions.
 MEMORY_FACTORS = {1: 2, 2: 2}
 ITERATED_MEMORY_FACTOR = 10
@@ -29,7 +29,10 @@ def seconds_for(question: Question) -> float:
         return math.inf
     try:
         worlds = settled_worlds(question)
-        seconds = seconds_to_solve(worlds, bool(question.mediators))
+        seconds = seconds_to_solve(worlds, bool(question.mediators), question.time is None)
+        if seconds < math.inf and question.time is None and not question.continues:
+            several = any(world.settles and world.other_states for world in worlds)
+            seconds *= SEVERAL_STATES_FACTOR if several else 1
         if question.continues and len(worlds) > 1 and not question.mediators:
             seconds = min(
                 seconds, _seconds_by_histories(worlds, question.seen.cells * question.draws)
@@ -41,11 +44,16 @@ def seconds_for(question: Question) -> float:
 
 
 @functools.lru_cache(maxsize=256)
-def seconds_to_solve(worlds: tuple[World, ...], nested: bool = False) -> float:
-    """For the joint states of the worlds. A nested world multiplies them as the second does."""
+def seconds_to_solve(
+    worlds: tuple[World, ...], nested: bool = False, settled: bool = True
+) -> float:
+    """For the joint states of the worlds. A nested world multiplies them as the second does.
+
+    A question about a time is not ``settled``: it must not wait for a search for the steady state.
+    """
     rests = [
         (world.kinetics, world.steady)
-        if world.settles
+        if settled and world.settles
         else (Kinetics(world.equations, world.setting), None)
         for world in worlds
     ]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -37,6 +39,9 @@ FEW_STATES = 60_000  # of a pair; they are solved within a second, so nothing el
 # Cells stay in their basin if less than this share of them is elsewhere in the long run.
 STAYING = 0.01
 
+Key = TypeVar("Key", bound=Hashable)
+Result = TypeVar("Result")
+
 
 @dataclass(frozen=True)
 class Request:
@@ -48,11 +53,12 @@ class Request:
     mediators: frozenset[str]
     readings: tuple  # the cells, in a form that can be compared
     seen: Observations = field(compare=False)
-    limits: Limits = field(compare=False)
+    limits: Limits  # so that whether it is answered does not depend on what was asked before
 
     @classmethod
     def of(cls, question: Question) -> Request:
-        limits = Limits(work=min(question.patience * WORK_PER_SECOND, MOST_WORK))
+        seconds = 2.0 ** np.ceil(np.log2(question.patience))  # like questions then share a solve
+        limits = Limits(work=min(seconds * WORK_PER_SECOND, MOST_WORK))
         times, seen = (question.time, question.start), question.seen
         return cls(question.worlds, *times, question.mediators, readings_of(seen), seen, limits)
 
@@ -73,12 +79,34 @@ def readings_of(seen: Observations) -> tuple:
     return tuple((name, seen.noise[name], x.tobytes()) for name, x in seen.values.items())
 
 
+def _kept(count: int) -> Callable[[Callable[[Key], Result]], Callable[[Key], Result]]:
+    """Like ``lru_cache``, but a refusal is kept too: it costs as much as an answer."""
+
+    def decorate(function: Callable[[Key], Result]) -> Callable[[Key], Result]:
+        @functools.lru_cache(maxsize=count)
+        def outcome(key: Key) -> Result | str:
+            try:
+                return function(key)
+            except TooManyStatesError as refusal:
+                return str(refusal)
+
+        @functools.wraps(function)
+        def call(key: Key) -> Result:
+            if isinstance(found := outcome(key), str):
+                raise TooManyStatesError(found)
+            return found
+
+        return call
+
+    return decorate
+
+
 def check_possible(found: Distribution, seen: Observations) -> None:
     if (never := found.log_likelihood(seen) == -np.inf).any():
         raise impossible(never, f"the reactions never bring {found.chain.subject} to such a state")
 
 
-@functools.lru_cache(maxsize=8)
+@_kept(8)
 def from_initial_state(request: Request) -> Distribution:
     """All worlds, where `do` begins at the initial state or at a set time."""
     chain, seen, limits = request.chain(), request.seen, request.limits
@@ -134,7 +162,7 @@ def _branched(
     return chain, Start(pairs, probabilities[kept]).merged()
 
 
-@functools.lru_cache(maxsize=32)  # a surprising cell has about as many explanations
+@_kept(32)  # a surprising cell has about as many explanations
 def continuations(request: Request) -> list[tuple[np.ndarray, Continuation]]:
     """Where `do` meets cells at their equilibrium: those of each basin, and what becomes of them."""
     factual = equilibrium_of_cells(
@@ -203,6 +231,6 @@ class Continuation:
         return Histories(replace(factual, probabilities=settled), other, entries.copy(), duration)
 
 
-@functools.lru_cache(maxsize=2)  # these may take much memory
+@_kept(2)  # these may take much memory
 def large(continuation: Continuation) -> Distribution:
     return continuation.solve(continuation.request.limits)

@@ -15,6 +15,10 @@ from .landmarks import landmarks_of
 RADII = (7.5, 6.0)
 # The states along a direction of which the rate equations say nothing, unless a total bounds it.
 UNKNOWN_WIDTH = 80
+FLUCTUATION = 5.0  # standard deviations, at which thresholds and kinks are looked for
+SHARES_OF_SURGE = (1.0, 0.3)  # of each world; the second mostly surges with the first
+SLOWER = 100  # than the relaxation rate; the least decay that any species is taken to have
+NO_VARIANCE = 1e-9
 # With more directions than this, two states along each would be too many.
 MOST_DIRECTIONS = 30
 
@@ -47,18 +51,42 @@ def states_around(worlds: Sequence[Rest]) -> float:
     size, radius = len(covariance), RADII[len(worlds) - 1]
     ball = math.pi ** (size / 2) / math.gamma(size / 2 + 1)
     diameter = radius * ball ** (1 / max(size, 1))  # of the cube that has the ball's volume
-    ranges, count = [], 1.0
-    for (kinetics, steady), own in zip(settled, directions, strict=True):
-        ranges += list(_totals(kinetics)[steady.reduced.independent] + 1)
-        # A species that is absent at the steady state can be made once fluctuations pass a threshold.
-        dormant = [at for at in own if steady.peaks[at] < 1e-6 * steady.peaks.max()]
-        count *= _widths(kinetics)[dormant].prod()
-    for at in range(size):  # each direction, given those before it
-        variance = max(covariance[at, at], 0)
-        count *= min(diameter * math.sqrt(variance) + 1, ranges[at])
-        if variance > 1e-9:
-            covariance = covariance - np.outer(covariance[at], covariance[at]) / variance
-    return count
+    deviations = np.sqrt(covariance.diagonal().clip(0))
+    spreads, count, first = _conditional_deviations(covariance), 1.0, 0
+    for world, ((kinetics, steady), own) in enumerate(zip(settled, directions, strict=True)):
+        independent = steady.reduced.independent
+        rows = slice(first, first + len(independent))
+        first = rows.stop
+        widths = 1 + _surges(kinetics, steady, deviations[rows]) * SHARES_OF_SURGE[world]
+        widths[independent] += diameter * spreads[rows]
+        # What is absent at the steady state can be made once fluctuations pass a threshold.
+        counted = [*independent, *(at for at in own if steady.amounts[at] == 0)]
+        count *= np.minimum(widths, _totals(kinetics) + 1)[list(set(counted))].prod()
+    return float(count)
+
+
+def _conditional_deviations(covariance: np.ndarray) -> np.ndarray:
+    """The standard deviation of each direction, given those before it."""
+    variances = np.zeros(len(covariance))
+    for at in range(len(covariance)):
+        if covariance[at, at] > NO_VARIANCE:
+            variances[at] = covariance[at, at]
+            covariance = covariance - np.outer(covariance[at], covariance[at]) / variances[at]
+    return np.sqrt(variances)
+
+
+def _surges(kinetics: Kinetics, steady: SteadyState, deviations: np.ndarray) -> np.ndarray:
+    """For each species, how far a large fluctuation of another takes it beyond the linear response."""
+    independent, link = steady.reduced
+    moves = FLUCTUATION * (link * deviations).T
+    states = (steady.amounts + np.concatenate([moves, -moves])).clip(0)
+    jacobian = kinetics.flow(steady.amounts).jacobian
+    excess = kinetics.flow(states, jacobian=False).drift - (states - steady.amounts) @ jacobian.T
+    excess = np.where(np.tile(moves, (2, 1)) == 0, np.nan_to_num(excess, posinf=0, neginf=0), 0)
+    # A species follows for as long as both it and the fluctuation last.
+    decay = np.maximum(-jacobian.diagonal(), steady.relaxation_rate / SLOWER)
+    lasting = 1 / np.sqrt(decay * (decay + np.tile(decay[independent], 2)[:, None]))
+    return (abs(excess) * lasting).max(0, initial=0)
 
 
 def _directions(kinetics: Kinetics) -> np.ndarray:
