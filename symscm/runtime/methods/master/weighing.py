@@ -1,11 +1,12 @@
 """How likely observed cells are at one world's equilibrium."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
-from ...numerics.master import Equilibrium, Limits
+from ...numerics.master import Chain, Equilibrium, Limits
 from ...numerics.master.basins import equilibrium_of_cells
 from ...numerics.master.size import estimated_states
 from ...observations import Observations
@@ -16,11 +17,33 @@ TOLERANCE = 1e-3  # relative, of a likelihood; explanations differ by far more
 # Each explanation that is tried makes most cells absurd. Where states are many, the search for them
 # ends at this probability, which no prior makes up for.
 RAREST, FEW_STATES = 1e-16, 1_000
+# Most explanations that are tried multiply a rate many times. They have the most states, and need no
+# solve: no cell is this many standard deviations below so many molecules, unless it is extinct.
+PLENTIFUL, FAR = 100, 9
+# Nor is an explanation followed that takes this many times the states of the model as it stands.
+MORE_STATES, LEAST_LIMIT = 15, 30_000
 SIMULATED_READINGS = 400
 
 
 def log_likelihood(world: World, seen: Observations) -> np.ndarray:
+    """Of each cell; -inf where it is too small to matter."""
+    if world.near is not None and _far_below(world, seen).all():
+        return np.full(seen.cells, -np.inf)
     return _log_likelihood(_request(world, seen))
+
+
+def _far_below(world: World, seen: Observations) -> np.ndarray:
+    """Marks the cells with a small part of what the only stable state has of a plentiful species."""
+    marks = np.zeros(seen.cells, bool)
+    if not world.settles or world.steady.depends_on_path or world.other_states:
+        return marks
+    for name, amount, sd in zip(
+        world.kinetics.species, world.linear.root, world.linear.sd, strict=True
+    ):
+        if name in seen.values and amount > PLENTIFUL:
+            values, spread = seen.values[name], np.hypot(sd, seen.noise[name])
+            marks |= (values > 0) & (values < min(amount / 3, amount - FAR * spread))
+    return marks
 
 
 @functools.lru_cache(maxsize=1024)
@@ -68,4 +91,7 @@ def _request(world: World, seen: Observations) -> Request:
 def _solve(request: Request) -> Equilibrium:
     chain = request.chain()
     limits = Limits() if estimated_states(chain) < FEW_STATES else Limits(rarest=RAREST)
+    if (near := request.worlds[0].near) is not None:
+        states = MORE_STATES * estimated_states(Chain(near.equations, [near.setting]))
+        limits = replace(limits, states=min(max(states, LEAST_LIMIT), limits.states))
     return equilibrium_of_cells(chain, request.seen, TOLERANCE, limits)
