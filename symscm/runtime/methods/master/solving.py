@@ -216,9 +216,8 @@ class Continuation:
         # The twin of a rare cell is in a rare state too.
         rarity = np.exp(factual.matching(request.seen).log_rarity(self.probabilities).min())
         tolerance = TOLERANCE * min(1, rarity * PERMANENT / MEMORY)
-        start = Start(
-            self.start.states[list(self.chain.rows[1].values())], self.start.probabilities
-        ).merged()
+        rows = list(self.chain.rows[1].values())
+        start = Start(self.start.states[rows], self.start.probabilities).merged()
         other = equilibrium(chain, None, start, tolerance, request.limits)
         duration = max(
             memory_of(factual.projection, settled, settled, rate, budget),

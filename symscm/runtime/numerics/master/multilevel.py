@@ -57,7 +57,7 @@ def _pair(
             continue
         most, tightest, supplier, partner = WEAK, WEAK, -1, -1
         for at in range(starts[state], starts[state + 1]):
-            other = np.intp(sources[at])
+            other = sources[at]
             supply = rates[at] * x[other] / (x[state] * outflow[state])
             if supply > most:
                 most, supplier = supply, other
