@@ -17,7 +17,7 @@ _SILENT = {" ", r"\left", r"\right", r"\bigl", r"\bigr", r"\mathrm", r"\text", r
 _BREAKS = (r" (?=\\to )", r" (?=[-+/] |\\text\{)|(?<=[^\\][,;]) ", r"(?= \\, )")
 
 
-@functools.lru_cache(maxsize=1 << 14)
+@functools.lru_cache(maxsize=1 << 16)
 def width(latex: str) -> float:
     return _group(iter(_TOKEN.findall(latex)))
 

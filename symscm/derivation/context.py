@@ -15,7 +15,7 @@ from symscm.derivation.mechanism import written_out
 from symscm.derivation.names import Names
 from symscm.derivation.summary import SteadyStateSummary
 from symscm.network import Network, Pool, Reaction
-from symscm.network.algebra import by_name, evaluate, linear_slope, stops_below
+from symscm.network.algebra import by_name, evaluate, stops_below
 from symscm.runtime.errors import SymscmError
 
 Numbers = dict[sympy.Symbol, float]
@@ -124,6 +124,14 @@ def drift(pool: Pool, species: sympy.Symbol) -> sympy.Expr:
 
 def is_affine(formula: sympy.Expr, variables: Collection[sympy.Symbol]) -> bool:
     """Whether a formula is a constant plus a multiple of each variable."""
-    read = [symbol for symbol in formula.free_symbols if symbol in variables]
-    slopes = (linear_slope(formula, symbol) for symbol in read)
-    return all(slope is not None and slope.free_symbols.isdisjoint(read) for slope in slopes)
+    return _degree(formula, variables) <= 1
+
+
+def _degree(formula: sympy.Expr, variables: Collection[sympy.Symbol]) -> float:
+    """As it is written, with no cancelling. A power or function of a variable counts as infinite."""
+    if formula.is_Atom:
+        return int(formula in variables)
+    degrees = [_degree(argument, variables) for argument in formula.args]
+    if formula.is_Add or formula.is_Mul:
+        return max(degrees) if formula.is_Add else sum(degrees)
+    return math.inf if any(degrees) else 0

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import sympy
 
+from symscm.derivation.spelling import spellings
 from symscm.network import Network
 from symscm.network.algebra import fresh_name
 
@@ -28,6 +29,7 @@ class Names:
         self.network = network
         self.indexed: dict[sympy.Symbol, Indexed] = {}
         self._symbols: dict[Indexed, sympy.Symbol] = {}
+        self.spellings = spellings(network)
         self._taken = {s.name for s in (*network.species, *network.parameters, *network.outputs)}
 
     def symbol(self, letter: str, *indices: sympy.Symbol | int, mark: str = "") -> sympy.Symbol:

@@ -13,7 +13,7 @@ from sympy.printing.str import StrPrinter
 from symscm.derivation.breaking import PAGE, width
 from symscm.derivation.names import PRIME, Names
 from symscm.derivation.notation import Applied, Generic, Joined, Line, Math
-from symscm.derivation.spelling import Spelling, latex_word, spellings
+from symscm.derivation.spelling import Spelling, latex_word
 from symscm.network import Reaction
 
 # Factors are set in this order.
@@ -54,14 +54,14 @@ class Typesetter:
 
     def __init__(self, names: Names) -> None:
         self.names, network = names, names.network
-        self.spellings = spellings(network)
+        self.spellings = dict(names.spellings)
         self.taken = {spelling.letter for spelling in self.spellings.values()}
         kinds = dict.fromkeys(network.parameters, _PARAMETER) | dict.fromkeys(
             network.species, _SPECIES
         )
         self._places = {symbol: (kind, at) for at, (symbol, kind) in enumerate(kinds.items())}
         self._latex, self._text = _Latex(self), _Text(self)
-        self.order = functools.cache(self._order)
+        self.order, self._set_within = functools.cache(self._order), functools.cache(self._set)
 
     def spelling(self, symbol: sympy.Symbol) -> Spelling:
         if symbol not in self.spellings:
@@ -121,6 +121,10 @@ class Typesetter:
 
     def latex(self, math: Math, room: float = PAGE) -> str:
         """A fraction or root that is wider than ``room`` is set in line, so that it can break."""
+        latex = self._set_within(math, PAGE)
+        return latex if room >= PAGE or width(latex) <= room else self._set_within(math, room)
+
+    def _set(self, math: Math, room: float) -> str:
         self._latex.room = room
         return self._latex.math(math)
 
@@ -147,9 +151,14 @@ class _Shared:
     arrow: str
     nothing: str
     _print: Any
+    _print_Symbol: Any
     setter: Typesetter
 
     def math(self, math: Math) -> str:
+        if isinstance(
+            math, sympy.Symbol
+        ):  # SymPy's own dispatch is slow, and most nodes are symbols
+            return str(self._print_Symbol(math))
         if isinstance(math, Line):
             return f"{self.math(math.left)} {self.relations[math.relation]} {self.math(math.right)}"
         if isinstance(math, Joined):
@@ -160,7 +169,10 @@ class _Shared:
             return name + self.brackets(", ".join(map(self.math, math.arguments)))
         if isinstance(math, Reaction):
             sides = (
-                " + ".join(self._print(count * species) for species, count in side.items())
+                " + ".join(
+                    self.math(species if count == 1 else count * species)
+                    for species, count in side.items()
+                )
                 or self.nothing
                 for side in (math.reactants, math.products)
             )
@@ -177,7 +189,7 @@ class _Shared:
         return f"({inside})"
 
     def factor(self, factor: sympy.Expr) -> str:
-        printed = self._print(factor)
+        printed = self.math(factor)
         return self.brackets(printed) if factor.is_Add else str(printed)
 
     def _print_Add(self, total: sympy.Add, order: None = None) -> str:

@@ -17,6 +17,7 @@ from symscm.derivation.families import binomial, complex_balanced
 from symscm.derivation.linearisation import Covariances, Structure, World, initial_numbers
 from symscm.derivation.mechanism import Mechanism
 from symscm.derivation.roots import MOST_UNKNOWNS, balances
+from symscm.network import Reaction
 from symscm.network.algebra import ONE, never_negative, size
 from symscm.network.elements import as_expression
 from symscm.runtime.errors import NoEquilibriumError, SymscmError, listing, unknown_name
@@ -195,10 +196,6 @@ class Stationary(_OneWorld):
             free = set(mechanism.species) - mechanism.dependents.keys()
             if free <= exact or len(free) > MOST_UNKNOWNS:
                 continue
-            if not all(
-                self._is_plain(r, mechanism) for pool in mechanism.pools for r in pool.reactions
-            ):
-                continue
             equations = [
                 f.xreplace(mechanism.dependents) for f in balances(mechanism.pools, context)
             ]
@@ -207,6 +204,9 @@ class Stationary(_OneWorld):
                 for f in equations
                 if is_affine(f, context.changing)
             ]
+            reactions = (reaction for pool in mechanism.pools for reaction in pool.reactions)
+            if not affine or not all(self._is_plain(r, mechanism) for r in reactions):
+                continue
             if len(affine) == len(free) and set().union(*affine) <= exact | free:
                 exact |= free
             for _ in free:
@@ -237,7 +237,7 @@ class Stationary(_OneWorld):
                 affine.update(mechanism.species)
         return affine | poisson
 
-    def _is_plain(self, reaction: Any, mechanism: Mechanism) -> bool:
+    def _is_plain(self, reaction: Reaction, mechanism: Mechanism) -> bool:
         """Whether a reaction always runs at its rate as written, with jumps of a fixed size."""
         context = self.structure.context
         if context.readiness(reaction) != ONE or reaction.stoichiometry_symbols & context.changing:

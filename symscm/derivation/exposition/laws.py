@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import sympy
@@ -26,6 +26,11 @@ from symscm.derivation.notation import Generic, Joined, Line, Math, applied
 from symscm.network.algebra import size
 
 LONGEST_REPEATED = 8  # nodes in an activation rate that is written both above and below the line
+_MOMENTS: dict[str, Callable[..., tuple[sympy.Expr, sympy.Expr]]] = {  # the mean and the variance
+    "Binomial": lambda total, theta: (total * theta, sympy.Mul(total, theta, 1 - theta)),
+    "Poisson": lambda mean: (mean, mean),
+    "NegativeBinomial": lambda a, z: (a * z / (1 - z), a * z / (1 - z) ** 2),
+}
 _REASONS = {
     Reason.SPREAD: "would put the standard deviation of <species> off by over <tolerance>",
     Reason.MEAN: "would put the mean of <species> off by over <tolerance>",
@@ -85,7 +90,7 @@ def _definition(quantity: Quantity, context: Context) -> Line:
     if size(on) > LONGEST_REPEATED and off != 0:
         return Line(left, Joined((Generic(r"\Bigl(1 +"), off / on, Generic(r"\Bigr)^{-1}"))))
     shared = on.free_symbols & off.free_symbols  # such as a volume, which cancels
-    return Line(left, sympy.factor_terms(formula) if shared else formula)
+    return Line(left, sympy.factor_terms(formula) if shared - context.changing else formula)
 
 
 def _with_parents(quantity: Quantity, context: Context) -> Math:
@@ -138,19 +143,13 @@ def _rows(mechanism: Mechanism, context: Context) -> Iterator[Row]:
 
 def _assignment(site: Site, context: Context) -> Math:
     """The site's mean plus its noise times its standard deviation."""
-    first, second = (*site.arguments, sympy.S.One)[:2]
-    mean, variance = {
-        "Binomial": (first * second, first * second * (1 - second)),
-        "Poisson": (first, first),
-        "NegativeBinomial": (first * second / (1 - second), first * second / (1 - second) ** 2),
-    }.get(site.distribution, (None, None))
-    if mean is None:
+    moments = _MOMENTS.get(site.distribution)
+    if moments is None:
         return ""
-    spread = sympy.Pow(variance, sympy.S.Half, evaluate=False)
+    mean, variance = moments(*site.arguments)
     noise = context.names.symbol("N", site.variable)
-    return Line(
-        site.variable, Joined((mean, Generic("+"), sympy.Mul(noise, spread, evaluate=False)))
-    )
+    spread = sympy.Mul(noise, sympy.Pow(variance, sympy.S.Half, evaluate=False), evaluate=False)
+    return Line(site.variable, Joined((mean, Generic("+"), spread)))
 
 
 def _accuracy(

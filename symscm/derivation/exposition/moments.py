@@ -194,7 +194,8 @@ def _exactness(
     context: Context, stationary: Stationary, free: list[sympy.Symbol]
 ) -> Iterator[Paragraph]:
     both = [s for s in free if s.name in stationary.exact_variances]
-    mean = [s for s in free if s.name in stationary.exact_means - stationary.exact_variances]
+    only_means = stationary.exact_means - stationary.exact_variances
+    mean = [s for s in free if s.name in only_means]
     neither = [s for s in free if s.name not in stationary.exact_means]
     if len(both) == len(free):
         yield prose("All these moments are exact.")
@@ -214,7 +215,7 @@ def _exactness(
         for mechanism in stationary.structure.mechanisms
         if mechanism.exact and context.changing.isdisjoint(mechanism.parents)
         for species in mechanism.species
-        if species in free and species.name not in stationary.exact_variances
+        if species not in mechanism.dependents and species.name not in stationary.exact_variances
     ]
     if known:
         note = "For <species>, the true moments are those of the exact law above."
@@ -234,7 +235,9 @@ def _exactness(
         )
     children = {child for _, child in context.far_from_linear}
     if bent := [s for s in free if s in children]:
-        note = "The approximation fails for <species>, whose rates bend sharply within a parent's usual range."
+        note = (
+            "The approximation fails for <species>, whose rates bend sharply over a parent's range."
+        )
         yield prose(note, species=bent)
 
 

@@ -24,9 +24,7 @@ from symscm.derivation.document import (
 )
 from symscm.derivation.graphs import binding_graph
 from symscm.derivation.notation import Line
-from symscm.derivation.spelling import spellings
 from symscm.derivation.working import rate_equations
-from symscm.network.algebra import size
 from symscm.network.elements import as_expression
 
 MOST_DRAWN_POOLS = 3  # the largest ones, whose proteins are drawn
@@ -123,19 +121,16 @@ def _reactions(context: Context) -> Iterator[Element]:
 
 
 def _values(context: Context) -> Iterator[Element]:
+    """Numbers, except for a parameter that is a formula and for whatever rests on a bare symbol."""
     network, lines = context.network, []
-    for symbol in (*network.parameters, *network.inputs, *context.totals):
-        number = context.numbers([symbol]).get(symbol)
-        formula = (
-            context.totals[symbol].xreplace(context.starts) if symbol in context.totals else None
-        )
-        formula = (
-            {**network.parameters, **network.species}.get(symbol) if formula is None else formula
-        )
-        if number is None or (symbol in network.parameters and size(formula) > 1):
-            lines += [Line(symbol, formula)] if formula != symbol else []
-        else:
-            lines.append(Line(symbol, rounded(number)))
+    formulas = {**network.parameters, **{s: network.species[s] for s in network.inputs}}
+    formulas |= {total: law.xreplace(context.starts) for total, law in context.totals.items()}
+    numbers = context.numbers(formulas)
+    for symbol, formula in formulas.items():
+        if symbol in numbers and not (formula.free_symbols and symbol in network.parameters):
+            lines.append(Line(symbol, rounded(numbers[symbol])))
+        elif formula != symbol:
+            lines.append(Line(symbol, formula))
     if lines:
         yield prose("The constants are")
         yield Flow(tuple(lines))
@@ -143,7 +138,7 @@ def _values(context: Context) -> Iterator[Element]:
 
 def _names_in_code(context: Context) -> Iterator[Element]:
     """Where the model's display names stand in for its identifiers."""
-    shown = spellings(context.network)
+    shown = context.names.spellings
     rows = [Row((s, s.name)) for s, spelling in shown.items() if spelling.text != s.name]
     if rows:
         yield prose("The model's display names are used here. The code has its identifiers:")
