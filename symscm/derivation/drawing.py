@@ -12,7 +12,7 @@ import networkx
 
 MOST_NODES = 60
 WIDEST, TALLEST = 16.0, 19.0  # what a page has room for
-BOX_HEIGHT, LETTER, PADDING = 0.5, 0.175, 0.35
+BOX_HEIGHT, LETTER, PADDING = 0.5, 0.19, 0.35
 LAYER_GAP, NODE_GAP, PORT_GAP = 0.75, 0.3, 0.16
 SWEEPS = 8
 Point = tuple[float, float]
@@ -127,7 +127,7 @@ def _ports(
 ) -> dict[Any, float]:
     """Where each edge meets the box at one of its ends, side by side with the others there."""
     beside = 1 if end == 0 else -2
-    ports = {}
+    ports: dict[Any, float] = {}
     for node in breadth:
         edges = [edge for edge, path in paths.items() if path[end] == node]
         edges.sort(key=lambda edge: across[paths[edge][beside]])

@@ -76,7 +76,9 @@ def _shape(
 
 @functools.lru_cache(maxsize=256)
 def _factored(shape: sympy.Expr) -> Term | None:
-    argument, upper, lower = sympy.S.One, [], []
+    argument = sympy.S.One
+    upper: list[sympy.Expr] = []
+    lower: list[sympy.Expr] = []
     for factor in sympy.Mul.make_args(sympy.factor(shape)):
         base, power = factor.as_base_exp()
         if _COUNT not in base.free_symbols:

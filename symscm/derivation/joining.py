@@ -9,16 +9,18 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import networkx
 import numpy as np
 import sympy
 from scipy import linalg
 
-from symscm.derivation.context import Context
+from symscm.derivation.context import Context, is_affine
 from symscm.derivation.families import telegraph
 from symscm.derivation.summary import Fluctuations
 from symscm.network import Pool
@@ -30,6 +32,8 @@ RARE = 1e-4  # a parent's amounts this far into a tail are left out of a sweep
 WIDEST_COUNTED = 200  # a parent that reaches further is swept as a Gaussian
 SWEEP = np.linspace(-3.75, 3.75, 61)  # standard deviations, out to tails of about RARE
 ROUNDING = 1e-12  # a spread this small beside the block's amounts is numerical error
+SOME = 2.0  # molecules of a block's own species: enough that only a parent stops a reaction
+NARROW = 0.2  # sd over mean, below which rates that are affine in a parent need no sweep
 BENT = 0.4  # of a standard deviation: linear noise that misses mean or spread by more is no use
 
 
@@ -42,6 +46,7 @@ class Reason(enum.Enum):
 
 
 Group = tuple[Pool, ...]
+State = ChainMap[str, Array]  # the steady state, with some parents swept
 
 
 @dataclass(frozen=True)
@@ -134,7 +139,8 @@ class _Judge:
     def faults(self, groups: Sequence[Group]) -> tuple[list[Fault], dict[str, float]]:
         """The blocks that are off although none of their ancestors is, and each species' sd."""
         covariance = np.zeros_like(self.fluctuations.covariance)
-        faults, sd = [], {}
+        faults: list[Fault] = []
+        sd: dict[str, float] = {}
         unsettled: set[sympy.Symbol] = set()
         for group in groups:
             if group not in self.blocks:
@@ -157,6 +163,7 @@ class _Block:
         linear = judge.fluctuations
         self.pools, self.judge, self.linear = pools, judge, linear
         self.species = [species for pool in pools for species in pool.species]
+        self.reactions = [reaction for pool in pools for reaction in pool.reactions]
         read = dict.fromkeys(parent for pool in pools for parent in pool.parents)
         inside = set(self.species)
         self.parents = [s for s in read if s not in inside and linear.sd.get(s.name, 0) > 0]
@@ -199,27 +206,33 @@ class _Block:
         return faults[0] if faults else None
 
     def _sweep(self, parent: sympy.Symbol) -> Iterator[Fault]:
-        """What goes wrong over one parent's range, with the other parents at their likeliest."""
+        """What goes wrong over one parent's range, with the other parents at their means."""
         context, linear = self.judge.context, self.linear
         values = context.summary.values
         continuous = parent in context.network.continuous
         amounts, chances = _usual_range(values[parent.name], linear.sd[parent.name], continuous)
-        state = dict(values)
-        along = linear.link[linear.row[parent.name]] @ linear.covariance
-        for other in self.parents:
-            slope = along @ linear.link[linear.row[other.name]] / linear.sd[parent.name] ** 2
+        state: State = ChainMap({}, cast(dict, values))
+        for other, slope in self._moving_with(parent).items():
             moved = values[other.name] + slope * (amounts - values[parent.name])
-            same_pool = abs(slope) * linear.sd[parent.name] > linear.sd[other.name] * (1 - RARE)
-            if other == parent or same_pool:
-                state[other.name] = moved if continuous else moved.round(9).clip(0)
+            state[other.name] = moved if continuous else moved.round(9).clip(0)
         if stopped := self._stopped(state, len(amounts)):
             yield stopped, Reason.IMPOSSIBLE, [parent]
-        yield from self._nonlinear_errors(parent, state, chances)
+        narrow = linear.sd[parent.name] < NARROW * abs(values[parent.name])
+        if not (narrow and all(is_affine(r.rate, {parent}) for r in self.reactions)):
+            yield from self._nonlinear_errors(parent, state, chances)
 
-    def _stopped(self, state: dict, count: int) -> sympy.Symbol | None:
+    def _moving_with(self, parent: sympy.Symbol) -> dict[sympy.Symbol, float]:
+        """The parents that a total ties to this one, with how far each moves for one of it."""
+        link, row = self.linear.link, self.linear.row
+        own = link[row[parent.name]]
+        slopes = {other: link[row[other.name]] @ own / (own @ own) for other in self.parents}
+        tied = (s for s in slopes if abs(link[row[s.name]] - slopes[s] * own).max() < ROUNDING)
+        return {other: slopes[other] for other in tied}
+
+    def _stopped(self, state: State, count: int) -> sympy.Symbol | None:
         """A species that one of its changes reaches at some of these states and not at others."""
         equations = self.linear.equations
-        present = state | {s.name: max(state[s.name], 2.0) for s in self.species}
+        present = state.new_child({s.name: max(state[s.name], SOME) for s in self.species})
         for pool in self.pools:
             totals: dict[tuple, np.ndarray] = {}
             for reaction in () if pool.continuous else pool.reactions:
@@ -236,14 +249,14 @@ class _Block:
         return None
 
     def _nonlinear_errors(
-        self, parent: sympy.Symbol, state: dict, chances: np.ndarray
+        self, parent: sympy.Symbol, state: State, chances: np.ndarray
     ) -> Iterator[Fault]:
         """Compare the SCM with a blend of the limits of a slow and of a fast parent.
 
         A slow parent moves the root, as in the SCM. A fast one only averages the rates. One Newton
         step finds either root, and is exact for first-order pools.
         """
-        summary = self.judge.context.summary
+        summary, signed = self.judge.context.summary, self.judge.context.network.continuous
         drift, jacobian, link = self._linearised(state, len(chances))
         if not (np.isfinite(drift).all() and np.isfinite(jacobian).all()):
             return
@@ -251,8 +264,8 @@ class _Block:
         slow = root - (link @ np.linalg.pinv(jacobian) @ drift[..., None])[..., 0]
         average = np.tensordot(chances, jacobian, 1)
         fast = root - link @ np.linalg.pinv(average) @ (chances @ drift)
-        pace = abs(np.linalg.eigvals(average).real).min()
-        memory = pace * self.judge.correlation_times[self.linear.row[parent.name]]
+        relaxation_rate = abs(np.linalg.eigvals(average).real).min()
+        memory = relaxation_rate * self.judge.correlation_times[self.linear.row[parent.name]]
         followed = memory / (1 + memory)  # the share of the parent's variance that gets through
         mean = chances @ slow
         passed_on, own = chances @ (slow - mean) ** 2, self._variances(self.noise)
@@ -267,19 +280,16 @@ class _Block:
                 self.judge.context.far_from_linear.add((parent, species))
             if _is_off(sd[at], true_sd[at]):
                 yield species, Reason.SPREAD, [parent]
-            elif (
-                _is_off(mean[at], true_mean[at])
-                and species not in self.judge.context.network.continuous
-            ):
+            elif _is_off(mean[at], true_mean[at]) and species not in signed:
                 yield species, Reason.MEAN, [parent]
 
-    def _linearised(self, state: dict, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _linearised(self, state: State, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The drift as (count, d) and its Jacobian as (count, d, d), with the link as (n, d)."""
         equations, link, free = self.linear.equations, *self._coordinates
         position = {species.name: at for at, species in enumerate(self.species)}
         drift = np.zeros((count, len(position)))
         jacobian = np.zeros((count, len(position), len(position)))
-        for reaction in (reaction for pool in self.pools for reaction in pool.reactions):
+        for reaction in self.reactions:
             law = self.judge.reactions[reaction.name]
             rate = equations.apply(law.rate, state)
             slopes = {
@@ -310,7 +320,7 @@ class _Block:
         return link[:, free], free
 
 
-def step_size(equations: Equations, reaction: Reaction, species: str, state: dict) -> Array:
+def step_size(equations: Equations, reaction: Reaction, species: str, state: Mapping) -> Array:
     """How much one firing changes a species, which may depend on the state."""
     step = reaction.change[species]
     return equations.apply(step, state) if callable(step) else step

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import TypeAlias
 
 import networkx
 import sympy
@@ -19,7 +20,7 @@ from symscm.runtime.errors import SymscmError, listing
 
 MOST_UNKNOWNS = 64  # covariances that are solved for together; the steps grow with the cube
 MOST_BLOCK_PAIRS = 20_000  # that one covariance may rest on
-Species = sympy.Symbol
+Species: TypeAlias = sympy.Symbol
 Pair = tuple[Species, Species]
 
 

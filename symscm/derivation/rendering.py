@@ -239,7 +239,7 @@ def _fair_share(widths: Sequence[float], room: float) -> float:
         if column * (len(widths) - at) > room:
             return room / (len(widths) - at) - INDENT / 2
         room -= column
-    return max(widths)
+    return breaking.PAGE
 
 
 def _with_tag(formula: str, tag: str) -> list[str]:

@@ -120,7 +120,7 @@ def plot_effects(
 def plot_graph(graph: networkx.DiGraph, axes: Any = None) -> Figure:
     """A derivation's causal graph, from the top down: arrows activate, and red bars inhibit."""
     drawing = draw(graph, {node: node for node in graph}, sideways=False)
-    inches = [(length + 2 * BOX_HEIGHT) / 2.54 for length in (drawing.width, drawing.height)]
+    inches = (drawing.width + 1) / 2.54, (drawing.height + 1) / 2.54
     axes = axes or ShownFigure(figsize=inches, layout="constrained").subplots()
     for box in drawing.boxes:
         corner = box.x - box.width / 2, box.y - BOX_HEIGHT / 2
@@ -129,8 +129,9 @@ def plot_graph(graph: networkx.DiGraph, axes: Any = None) -> Figure:
         axes.text(box.x, box.y, literal(box.node), ha="center", va="center", fontsize=9)
     for route in drawing.routes:
         head, colour = _ARROWS[graph.edges[route.edge]["sign"]]
-        style = {"arrowstyle": head, "color": colour, "mutation_scale": 9}
-        axes.add_patch(FancyArrowPatch(path=Path(route.points), **style))
+        arrow = FancyArrowPatch(path=Path(route.points), arrowstyle=head, mutation_scale=9)
+        arrow.set_color(colour)
+        axes.add_patch(arrow)
     axes.set(xlim=(-0.1, drawing.width + 0.1), ylim=(drawing.height + 0.1, -0.1))
     axes.set_axis_off()
     return axes.figure

@@ -146,7 +146,10 @@ def test_exact_moments_are_called_exact(model, text):
 
 def test_approximate_moments_are_not(mapk):
     said = words(mapk)
-    assert "The mean and variance of K3 are exact. For K2 and K, both are the linear noise" in said
+    assert (
+        "The mean and variance of K3 are exact. The mean and variance of K2 and K are the linear"
+        in said
+    )
     assert [block.exact for block in symscm.derive(mapk).blocks] == [True, False, False]
 
 

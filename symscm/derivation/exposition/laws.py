@@ -62,6 +62,7 @@ def lemmas_section(context: Context, mechanisms: Sequence[Mechanism]) -> Section
     stated: set[sympy.Symbol] = set()
     for number, (lemma, members) in enumerate(by_lemma.items(), 1):
         first, *rest = lemma.elements
+        assert isinstance(first, Paragraph)
         elements += [replace(first, heading=f"Lemma {number} ({lemma.title})."), *rest]
         elements += [element for mechanism in members for element in mechanism.working]
         rows = [
@@ -108,8 +109,8 @@ def scm_section(context: Context, mechanisms: Sequence[Mechanism], partition: Pa
     )
     closing = [
         prose(
-            "The method gaussian keeps each law's mean and variance, as in the second column. These "
-            "are equations 9, 17 and 19 of Ness, Paneri and Vitek, for this network."
+            "The method gaussian keeps each law's mean and variance, as in the second column. Compare "
+            "equations 9, 17 and 19 of Ness, Paneri and Vitek."
         )
     ]
     if any(mechanism.solver is Solver.GAUSSIAN and not mechanism.exact for mechanism in mechanisms):
@@ -130,7 +131,7 @@ def scm_section(context: Context, mechanisms: Sequence[Mechanism], partition: Pa
 def _rows(mechanism: Mechanism, context: Context) -> Iterator[Row]:
     labels = tuple(dict.fromkeys(each.label for each in (mechanism, *mechanism.parts)))
     assignments: list[Math] = [""] * len(mechanism.law)
-    if len(mechanism.sites) == len(mechanism.law):
+    if len(mechanism.sites) == len(mechanism.law) and not mechanism.parts:
         assignments = [_assignment(site, context) for site in mechanism.sites]
     elif not mechanism.exact:
         (law,) = mechanism.law
@@ -143,10 +144,7 @@ def _rows(mechanism: Mechanism, context: Context) -> Iterator[Row]:
 
 def _assignment(site: Site, context: Context) -> Math:
     """The site's mean plus its noise times its standard deviation."""
-    moments = _MOMENTS.get(site.distribution)
-    if moments is None:
-        return ""
-    mean, variance = moments(*site.arguments)
+    mean, variance = _MOMENTS[site.distribution](*site.arguments)
     noise = context.names.symbol("N", site.variable)
     spread = sympy.Mul(noise, sympy.Pow(variance, sympy.S.Half, evaluate=False), evaluate=False)
     return Line(site.variable, Joined((mean, Generic("+"), spread)))

@@ -133,7 +133,8 @@ def _closed_forms(
     context: Context, stationary: Stationary, free: list[sympy.Symbol]
 ) -> Iterator[Element]:
     """Those moments that are short in the rates and totals."""
-    names, rows = context.names, []
+    names = context.names
+    rows: list[Equation] = []
     for at, species in enumerate(free):
         mechanism = stationary.structure.mechanisms[stationary.structure.block[species]]
         if len(free) > FEW_SPECIES and mechanism.lemma is binomial.LEMMA:
@@ -206,8 +207,8 @@ def _exactness(
         yield prose(note, species=mean)
     if neither:
         yield prose(
-            "For <species>, both are the linear noise approximation, since a rate that they depend "
-            "on is not linear in the counts.",
+            "The mean and variance of <species> are the linear noise approximation, since a rate that "
+            "they depend on is not linear in the counts.",
             species=neither,
         )
     known = [

@@ -27,9 +27,9 @@ LEMMA = Lemma(
             "1995)"
         ),
         display(
-            telegraph=r"u \sim \operatorname{Beta}\bigl(\frac{\alpha}{\gamma} + s, "
-            r"\frac{\beta}{\gamma} + 1 - s\bigr), \qquad n \sim \operatorname{Poisson}"
-            r"\bigl(\frac{\lambda_1 \, u + \lambda_0 \, (1 - u)}{\gamma}\bigr)"
+            telegraph=r"u \sim \operatorname{Beta}\Bigl(\frac{\alpha}{\gamma} + s, "
+            r"\frac{\beta}{\gamma} + 1 - s\Bigr), \qquad n \sim \operatorname{Poisson}"
+            r"\Bigl(\frac{\lambda_1 \, u + \lambda_0 \, (1 - u)}{\gamma}\Bigr)"
         ),
     ),
     references=("Peccoud",),
