@@ -64,7 +64,8 @@ def lemmas_section(context: Context, mechanisms: Sequence[Mechanism]) -> Section
         first, *rest = lemma.elements
         assert isinstance(first, Paragraph)
         elements += [replace(first, heading=f"Lemma {number} ({lemma.title})."), *rest]
-        elements += [element for mechanism in members for element in mechanism.working]
+        lemma_end = elements[-1]
+        working = [element for mechanism in members for element in mechanism.working]
         rows = [
             Equation(_definition(quantity, context), (quantity.symbol.name,))
             for mechanism in members
@@ -72,12 +73,18 @@ def lemmas_section(context: Context, mechanisms: Sequence[Mechanism]) -> Section
             if quantity.symbol not in stated
         ]
         stated |= {quantity.symbol for mechanism in members for quantity in mechanism.quantities}
-        if rows and isinstance(elements[-1], Paragraph):
-            elements[-1] = together(elements[-1], prose("In this network"))
-        elif rows:
-            elements.append(prose("In this network"))
-        elements += [Equations(tuple(rows))] if rows else []
+        for element in (*working, *([Equations(tuple(rows))] if rows else [])):
+            if isinstance(element, Equations) and elements[-1] is lemma_end:
+                elements[-1:] = _leading_to_the_network(lemma_end)
+            elif isinstance(element, Equations) and element.rows[0].labels:
+                elements.append(prose("The parameters are"))
+            elements.append(element)
     return Section("Laws given the parents", tuple(elements))
+
+
+def _leading_to_the_network(last: Element) -> list[Element]:
+    lead = prose("In this network")
+    return [together(last, lead)] if isinstance(last, Paragraph) else [last, lead]
 
 
 def _definition(quantity: Quantity, context: Context) -> Line:
@@ -162,7 +169,9 @@ def _accuracy(
         elif mechanism.exact:
             exact += names
     if exact:
-        yield prose("The law of <names> is exact, since no parent changes.", names=exact)
+        yield prose(
+            "For <names> the law is exact, as it is given nothing that changes.", names=exact
+        )
     if approximate:
         yield prose(
             "For <names>, a parent fluctuates. Holding it still is close only if it is much slower "

@@ -28,7 +28,8 @@ LEMMA = Lemma(
         prose(
             "Let a pool move along a line, from its state $n$ one jump up at the rate $h^{+}(n)$ "
             "and one jump down at the rate $h^{-}(n)$. In the limit of <eq master equation> the "
-            "flows between neighbours balance, which fixes the law:"
+            "flows between neighbours balance. That fixes the law, which we write "
+            r"$\operatorname{BirthDeath}(h^{+}, h^{-})$:"
         ),
         display(birth_and_death=r"\frac{\Pr(n + 1)}{\Pr(n)} = \frac{h^{+}(n)}{h^{-}(n + 1)}"),
     ),
