@@ -131,6 +131,13 @@ class Plan:
             or len(question.worlds) < 2
         ):
             return {}
+        # Only what lies above the readings can explain them.
+        above = {s for part in independent_parts(question, question.seen.values) for s in part}
+        if not above:
+            return {}
+        question = restricted(
+            question, tuple(s for s in question.factual.equations.changing if s in above)
+        )
         judge = self.method or _judge(question)
         if not isinstance(judge, Weighs):
             return {}

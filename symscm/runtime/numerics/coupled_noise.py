@@ -67,11 +67,14 @@ class CoupledNoise:
         pairs = list(itertools.combinations(range(len(self.worlds)), 2))
         rates = [abs(world.flow.rates) for world in self.worlds]
         self.unshared = {(i, j): abs(rates[i] - rates[j]) for i, j in pairs}
+        # A rate this small adds a hundredth of a molecule squared to any variance.
+        slowest = min(world.steady.relaxation_rate for world in self.worlds)
+        slack = SAME_RATE * rates[0] + (SETTLED * slowest if self.whole else 0)
         for _ in range(MOST_ROUNDS):
             covariance, before = self._covariance(), self.unshared
             self.unshared = {pair: self._mean_gap(pair, covariance) for pair in pairs}
             changes = (self.unshared[pair] - (1 + SETTLED) * before[pair] for pair in pairs)
-            if all((change <= SAME_RATE * rates[0]).all() for change in changes):
+            if all((change <= slack).all() for change in changes):
                 break
         return covariance
 
@@ -174,7 +177,7 @@ class CoupledNoise:
 
 
 def _variances(gradients: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    return ((gradients @ covariance) * gradients).sum(-1).clip(0)
+    return np.asarray((sparse_if_large(gradients) @ covariance) * gradients).sum(-1).clip(0)
 
 
 def _mean_size(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:

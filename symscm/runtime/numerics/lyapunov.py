@@ -7,6 +7,7 @@ from ..errors import NoEquilibriumError
 
 MOST_DOUBLINGS = 64  # each squares the remainder, so this spans any rates that floats can hold
 REMAINDER = 1e-12  # of the propagator; the error of the covariance is about its square
+NEGLIGIBLE = 1e-100
 ROUNDING = 1e-11  # an eigenvalue of a correlation matrix below this is zero
 
 
@@ -44,6 +45,8 @@ def lyapunov(jacobian: Array, diffusion: Array, other: Array = None) -> Array:
         for _ in range(MOST_DOUBLINGS):
             covariance = covariance + propagators[0] @ covariance @ propagators[-1].mT
             propagators = [power @ power for power in propagators]
+            if xp is np:  # entries that underflow would make later products many times slower
+                propagators = [xp.where(abs(power) < NEGLIGIBLE, 0, power) for power in propagators]
             if all(abs(plain(power)).max() < REMAINDER for power in propagators):
                 return covariance
     raise _unstable()

@@ -50,6 +50,11 @@ def as_counts(
     if narrow.any():
         real = size[narrow] + np.sqrt((variance[narrow] - DITHER_VARIANCE).clip(0)) * scores[narrow]
         counts[narrow] = np.floor(real + random.random(real.shape)).clip(0)
+    if not sign:
+        # Opposite pushes partly cancel, which leaves a law about halfway to the rounded Gaussian.
+        real = size + np.sqrt((variance - DITHER_VARIANCE).clip(0)) * scores
+        uniform = 2 * random.random(real.shape)
+        counts = np.where(uniform < 1, np.floor(real + uniform), counts)
     return sides[:, None] * counts
 
 

@@ -6,9 +6,11 @@ It has not where the worlds part in lumps: by bursts, by self-copying, or after 
 import functools
 
 import numpy as np
+from scipy.sparse import csgraph
 
 from ...errors import listing
 from ...numerics.coupled_noise import CoupledNoise
+from ...numerics.linear_noise import LinearNoise
 from ...questions.worlds import World
 from ..protocol import Fitness
 from .draws import coupled
@@ -17,6 +19,8 @@ from .errors import PER_SKEWNESS, SOUND, inherited_skewness, judged, ratio
 # The error of an effect of a few lumps, all of whose variance is beyond a Poisson count's. It is
 # set from the master equation of random networks, as are the sizes from which it fades.
 PER_OVERDISPERSION = 0.1
+PER_OPPOSITE_PUSHES = 0.04  # the same, where it comes from parents that push both ways
+SELF_LIMITING = 0.8  # of its turnover; a species that relaxes more slowly copies itself
 PER_VARIATION = 0.045
 FEW_LUMPS = 2.0  # standard deviations, in steps of the species
 
@@ -57,7 +61,25 @@ def _from_lumps(joint: CoupledNoise, mean: np.ndarray, variances: np.ndarray) ->
     excess = (1 - ratio(mean, variances)).clip(0) * (joint.worlds[1].kinetics.free[rows] > 0)
     excess *= ~first.kinetics.parts.signed[rows]
     few = ratio(FEW_LUMPS * step, np.sqrt(variances)).clip(max=1)
-    return PER_OVERDISPERSION * excess * few * variances.clip(max=1) * step
+    # Only a species that feeds back on itself, or that comes in bursts, makes lumps of its own.
+    feeds_back = _in_a_loop(first.jacobian) | (
+        first.jacobian.diagonal() > -SELF_LIMITING * _turnover(first)
+    )
+    scale = np.where(feeds_back | (step > 1), PER_OVERDISPERSION, PER_OPPOSITE_PUSHES)
+    return scale * excess * few * variances.clip(max=1) * step
+
+
+def _in_a_loop(jacobian: np.ndarray) -> np.ndarray:
+    loops = csgraph.connected_components(jacobian != 0, connection="strong")[1]
+    return np.bincount(loops)[loops] > 1
+
+
+def _turnover(linear: LinearNoise) -> np.ndarray:
+    """The rate at which a molecule of each coordinate is replaced."""
+    rows = linear.independent
+    return ratio(
+        abs(linear.kinetics.parts.steps[rows]) @ abs(linear.flow.rates) / 2, linear.root[rows]
+    )
 
 
 def _inherited_skewness(joint: CoupledNoise, mean: np.ndarray, variances: np.ndarray) -> np.ndarray:
