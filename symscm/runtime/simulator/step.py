@@ -123,7 +123,8 @@ def tick(column: Column, total: Any, sound: Any = True, busy: Any = False) -> Dr
     # The draws are made one step ahead, so that the step need not wait for the logarithm.
     words = random_words(column)
     wait, pick = -positive_log(random_uniform(words)), random_uniform(words)
-    fires, varying = moves & in_time, [[] for _ in column.worlds]
+    fires = moves & in_time
+    varying: list[list[Expression]] = [[] for _ in column.worlds]
     if window:
         varying, valid = _arrive(column, window, arrival, moves)
         fires, wait = fires & valid, where(valid, wait, math.nan)
