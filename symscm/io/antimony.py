@@ -23,6 +23,7 @@ MAX_BRACKET_DEPTH = 100
 MAX_LINE_LENGTH = 20_000
 MAX_ANTIMONY_REACTIONS = 10_000  # the library's time grows with the square of this
 MAX_DEFINITION_CHAINS = 5_000_000  # it walks every one of them, to look for loops
+MAX_DEFINITION_DEPTH = 200  # its time grows with the cube of this
 _DEFINITION = re.compile(r"\b(\w+)[ \t]*:?=(?![=>])([^;\n]*)")
 _COMMENT_OR_STRING = re.compile(r'/\*.*?\*/|```.*?```|"[^"\n]*"|(?://|#)[^\n]*', re.DOTALL)
 _IMPORT_OR_COMMENT = re.compile(
@@ -170,10 +171,7 @@ def _check_text(code: str) -> None:
             f"Antimony files are limited to {MAX_ANTIMONY_REACTIONS:,} reactions. "
             "Use SBML or Python."
         )
-    if _chains_of_definitions(code) > MAX_DEFINITION_CHAINS:
-        raise SymscmError(
-            "Its rules refer to each other along too many routes to read. Simplify them."
-        )
+    _check_definitions(code)
     for module in _MODULE_START.split(code):
         for label, uses in Counter(_LABEL.findall(module)).items():
             if uses > 1:
@@ -182,12 +180,19 @@ def _check_text(code: str) -> None:
                 )
 
 
-def _chains_of_definitions(code: str) -> int:
+def _check_definitions(code: str) -> None:
     uses = {
         name: re.findall(r"[A-Za-z_]\w*", formula) for name, formula in _DEFINITION.findall(code)
     }
     chains: dict[str, int] = {}
+    depths: dict[str, int] = {}
     with contextlib.suppress(graphlib.CycleError):  # the library names a loop
         for name in graphlib.TopologicalSorter(uses).static_order():
             chains[name] = 1 + sum(chains[used] for used in uses.get(name, ()))
-    return sum(chains.values())
+            depths[name] = 1 + max((depths[used] for used in uses.get(name, ())), default=0)
+    if sum(chains.values()) > MAX_DEFINITION_CHAINS:
+        raise SymscmError(
+            "Its rules refer to each other along too many routes to read. Simplify them."
+        )
+    if max(depths.values(), default=0) > MAX_DEFINITION_DEPTH:
+        raise SymscmError(f"A chain of its rules is over {MAX_DEFINITION_DEPTH} long. Shorten it.")

@@ -74,15 +74,19 @@ def in_units(network: Network, result: Result, unit: str = "own", labels: bool =
         labels: Name the species by their display names, where those are unique.
     """
     _check_unit(unit)
-    amounts = _amounts_in(result)
-    if getattr(amounts, "attrs", {}).get("resized") and unit != "molecules":
+    if getattr(_amounts_in(result), "attrs", {}).get("resized") and unit != "molecules":
         raise SymscmError("The intervention changed a volume. Read this result in molecules.")
-    if amounts is not result:
-        answer: Any = result
-        worlds = {
-            w: in_units(network, getattr(answer, w), unit, labels) for w in ("samples", "factual")
-        }
-        return dataclasses.replace(answer, **worlds)
+    if _amounts_in(result) is result:
+        return _converted(network, result, unit, labels)
+    answer: Any = result
+    samples, factual = (
+        _converted(network, world, unit, labels) for world in (answer.samples, answer.factual)
+    )
+    return dataclasses.replace(answer, samples=samples, factual=factual)
+
+
+def _converted(network: Network, amounts: Any, unit: str, labels: bool) -> Any:
+    """``in_units`` for a dict, Series, DataFrame or Dataset."""
     names = [name for name in amounts.keys() if name in _ids(network)]  # noqa: SIM118
     if not names:
         raise SymscmError(
@@ -105,7 +109,7 @@ def in_units(network: Network, result: Result, unit: str = "own", labels: bool =
     shown = {ids[0]: label for label, ids in _ids_by_label(network).items() if len(ids) == 1}
     renamed = {name: shown[name] for name in names if name in shown}
     if isinstance(converted, dict):
-        return {renamed.get(name, name): x for name, x in converted.items()}  # type: ignore[return-value]
+        return {renamed.get(name, name): x for name, x in converted.items()}
     if isinstance(converted, pd.DataFrame):
         return converted.rename(columns=renamed)
     return converted.rename(renamed)

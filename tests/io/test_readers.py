@@ -92,6 +92,9 @@ def test_sbml_as_people_save_it(model, tmp_path):
         ("a.ant", "A => B; A; A = 1; B = 0; constraint c1: A < 5", "constraint"),
         ("a.ant", "A => B; A; A = -1; B = 0", "starts at -1"),
         ("a.ant", "unit substance = gram\nA => B; A; A = 1; B = 0", "gram.*molecules_per_unit"),
+        pytest.param(
+            "a.ant", "".join(f"r{n + 1} := r{n}\n" for n in range(600)), "over 200 long", id="chain"
+        ),
         ("a.ant", "<sbml/>", "ending .xml"),
         ("a.ant", CLEAN.encode("utf-16"), "UTF-8"),
         ("a.xml", CLEAN, "ending .ant"),

@@ -40,7 +40,9 @@ def save(network: Network, path: str | os.PathLike[str]) -> Path:
     return target
 
 
-def _add(parent: Element, tag: str, math: Element | None = None, **attributes: object) -> Element:
+def _add(
+    parent: Element, tag: str, math: Element | None = None, /, **attributes: object
+) -> Element:
     """A new child. An attribute that is None is left out."""
     texts = {
         key: str(value).lower() if isinstance(value, bool) else str(value)
@@ -179,7 +181,7 @@ class _Writer:
         elif content:
             self._compartment(content, **common, size=value)
         else:
-            _add(self.lists["Parameters"], "parameter", None, **common, value=value)
+            _add(self.lists["Parameters"], "parameter", **common, value=value)
 
     def _species(self, symbol: sympy.Symbol, value: float | None, common: dict) -> None:
         unit = self.units[symbol]
@@ -187,7 +189,6 @@ class _Writer:
         _add(
             self.lists["Species"],
             "species",
-            None,
             **common,
             compartment=unit.compartment or self.default_compartment,
             **start,
