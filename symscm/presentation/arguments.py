@@ -27,7 +27,8 @@ def number(text: str, entry: str) -> float:
 
 def quantity(text: str, entry: str) -> float | str:
     """A number, or one with a unit such as 5nM, which the library reads."""
-    return text if re.fullmatch(r"[-+.\de]*\d *[^\W\de][\w/]*", text) else number(text, entry)
+    has_unit = re.fullmatch(r"[-+.\deE]*[\d.] *[^\W\d_eE][\w/]*", text)
+    return text if has_unit else number(text, entry)
 
 
 def pairs(entries: Iterable[str]) -> dict[str, str]:

@@ -6,6 +6,7 @@ import pytest
 
 import symscm
 from symscm import SymscmError, SymscmWarning
+from symscm.presentation.arguments import quantity
 from symscm.presentation.cli import main
 from symscm.queries.units import read_cells_table
 from tests import corpora
@@ -130,3 +131,8 @@ def test_the_command_line(tmp_path):
     assert main([*words, "--results-in", "nM", "--labels", "-o", str(tmp_path / "out.csv")]) == 0
     found = pd.read_csv(tmp_path / "out.csv", index_col=0).iloc[:, 0].to_dict()
     assert found == pytest.approx({"Drug": 200, "Protein (active)": 40})
+
+
+def test_an_exponent_is_no_unit():
+    texts = ["1E5", "1.5E-3", "2e3", "1_000", "1E5nM", "5. uM"]
+    assert [quantity(text, "") for text in texts] == [1e5, 1.5e-3, 2e3, 1000, "1E5nM", "5. uM"]
