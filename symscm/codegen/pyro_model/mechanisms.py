@@ -153,9 +153,8 @@ class MechanismWriter:
         parents = self.changing_parents(mechanism)
         given = f", given {listing(parents)}" if parents else ""
         number = self.derivation.equation(mechanism.label)
-        summary = (
-            f"The distribution of {listing(drawn_species(mechanism))}{given} (equation {number})."
-        )
+        species = listing(drawn_species(mechanism))
+        summary = f"The distribution of {species}{given} (equation {number})."
         solved = SOLVERS[mechanism.solver][2]
         if is_deterministic(mechanism):
             solved = "There is no noise here. The steady state is found"

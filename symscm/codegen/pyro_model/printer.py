@@ -64,9 +64,8 @@ class ModelPrinter(PythonPrinter):
             " * ".join(self.parenthesize(factor, PRECEDENCE["Mul"]) for factor in factors)
             for factors in (above or [sympy.S.One], below)
         )
-        quotient = (
-            f"{top} / ({bottom})" if len(below) > 1 else f"{top} / {bottom}" if below else top
-        )
+        bottom = f"({bottom})" if len(below) > 1 else bottom
+        quotient = f"{top} / {bottom}" if below else top
         return f"-{quotient}" if number < 0 else quotient
 
     def _place_in_product(self, factor: sympy.Expr) -> tuple[bool, bool]:

@@ -21,6 +21,7 @@ from symscm.network.algebra import by_name, slope
 # The covariance takes a dense solve for each block, in as many unknowns as its rows have entries.
 MOST_SPECIES = 300
 MOST_UNKNOWNS = 2500
+LONGEST_LINE = 105
 ROOM = 90  # for a reaction in a line of 100, less its indentation and punctuation
 
 
@@ -46,7 +47,7 @@ class Twin:
     def laid_out(self) -> bool:
         """Whether the reactions are best left as they are: in two lines, where ruff would take five."""
         lines = [line for reaction in self.reactions for line in reaction.splitlines()]
-        return len(lines) > len(self.reactions) and max(map(len, lines)) <= ROOM + 15
+        return len(lines) > len(self.reactions) and max(map(len, lines)) <= LONGEST_LINE
 
 
 def obstacle(writer: MechanismWriter) -> str:
@@ -66,31 +67,23 @@ def twin_of(writer: MechanismWriter) -> Twin:
     mechanisms = [block.mechanism for block in writer.derivation.blocks]
     in_model = {mechanism.species for mechanism in writer.mechanisms}
     independent = [species for mechanism in mechanisms for species in drawn_species(mechanism)]
-    steps = [
-        step for step in writer.network.steps if not writer.pool_of.keys().isdisjoint(step.change)
-    ]
-    read = symbols_in(step.rate for step in steps) | symbols_in(writer.dependents.values())
-    read.update(parent for pool in writer.network.pools for parent in pool.parents)
-    lines, can_be_held, needs_solver = [], [], False
+    changing = writer.pool_of.keys()
+    steps = [step for step in writer.network.steps if not changing.isdisjoint(step.change)]
+    read = symbols_in(step.rate for step in steps)
+    read.update(parent for mechanism in mechanisms for parent in mechanism.parents)
+    lines: list[str] = []
+    can_be_held = {m.species[0] for m in mechanisms if writer.can_be_held(m)}
+    needs_solver = False
     for mechanism in mechanisms:
-        own = mechanism.species in in_model
-        if (
-            own
-            and mechanism.sites
-            and mechanism.solver is not Solver.MASTER
-            and _is_linear(mechanism)
-        ):
+        own = mechanism.species in in_model  # and not joined with its parents or children there
+        if own and _has_independent_molecules(mechanism):
             lines += _site_means(writer, mechanism)
         elif mechanism.root is not None and (mechanism.sites or not own):
             lines += _closed_root(writer, mechanism)
         else:
             lines.append(_solved_root(writer, mechanism, own))
             needs_solver |= not own or bool(mechanism.sites)
-            simple = (p for p in mechanism.pools if not p.conservation or _is_switch(p))
-            can_be_held += [
-                s for pool in simple for s in pool.species if s not in writer.dependents
-            ]
-        can_be_held += mechanism.species[:1] if writer.can_be_held(mechanism) else []
+            can_be_held.update(s for p in mechanism.pools if _can_be_cut(p) for s in p.species)
         needed = {s: formula for s, formula in mechanism.dependents.items() if s in read}
         lines += [f"{writer.name(s)} = {writer.show(formula)}" for s, formula in needed.items()]
     reads: dict[sympy.Symbol, set[sympy.Symbol]] = {species: set() for species in independent}
@@ -106,13 +99,15 @@ def twin_of(writer: MechanismWriter) -> Twin:
     )
 
 
-def _is_switch(pool: Pool) -> bool:
-    return pool.is_closed_first_order and len(pool.species) == 2
+def _can_be_cut(pool: Pool) -> bool:
+    """Whether holding one of its species leaves no doubt about the others' totals."""
+    return not pool.conservation or (pool.is_closed_first_order and len(pool.species) == 2)
 
 
-def _is_linear(mechanism: Mechanism) -> bool:
-    """Whether its molecules are independent, so that the mean of each site is the root."""
-    return mechanism.solver is Solver.FIRST_ORDER or mechanism.sites[0].distribution == "Binomial"
+def _has_independent_molecules(mechanism: Mechanism) -> bool:
+    """Then the root is the mean of each of its sites, if it has any."""
+    binomial = all(site.distribution == "Binomial" for site in mechanism.sites)
+    return bool(mechanism.sites) and (binomial or mechanism.solver is Solver.FIRST_ORDER)
 
 
 def _unless_held(
@@ -162,10 +157,8 @@ def _reaction(writer: MechanismWriter, step: Reaction, independent: Set[sympy.Sy
         ", ".join(f"{quoted(species.name)}: {writer.show(x)}" for species, x in table.items())
         for table in (change, derivatives)
     )
-    first, second = (
-        f"Reaction({{{change_text}}}, {writer.show(step.rate)},",
-        f"{{{derivative_text}}})",
-    )
+    first = f"Reaction({{{change_text}}}, {writer.show(step.rate)},"
+    second = f"{{{derivative_text}}})"
     separator = " " if len(first) + len(second) < ROOM else "\n" + " " * len("        Reaction(")
     return f"{first}{separator}{second}"
 

@@ -52,11 +52,10 @@ def check_propensities(equations: Equations, species: Container[str], derived: s
             f"The species or the stoichiometry in gillespie.py were edited, so pyro_model.py is "
             f"stale. {remedy}"
         )
+    edited = dict(now["propensities"].items() - _RECORD["network"]["propensities"].items())
     for reaction in equations.reactions:
-        edited = (
-            now["propensities"][reaction.name] != _RECORD["network"]["propensities"][reaction.name]
-        )
-        if edited and (stale := [name for name in reaction.change if name in species]):
+        stale = [name for name in reaction.change if name in species]
+        if stale and reaction.name in edited:
             raise SymscmError(
                 f"The propensity of reaction {reaction.name} in gillespie.py was edited, so {derived} "
                 f"in pyro_model.py is stale for {listing(stale)}. {remedy}"

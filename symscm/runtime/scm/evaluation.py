@@ -134,13 +134,11 @@ class _Run(Messenger):
         block = self.mechanisms.block_of.get(name)
         if block is None or name in block.auxiliary:
             return self._other_value(name, distribution, block)
-        if name in self.held:
-            amount, assignment = self.start[name], None
-        else:
-            assignment = self._assignment(name, distribution, block)
-            amount = (
-                assignment.mean if isinstance(assignment, Fixed) else self._draw(name, assignment)
-            )
+        held = name in self.held
+        assignment = (
+            Fixed(self.start[name]) if held else self._assignment(name, distribution, block)
+        )
+        amount = assignment.mean if isinstance(assignment, Fixed) else self._draw(name, assignment)
         readable = amount if isinstance(assignment, Count) else self._readable(name, amount, block)
         self.amounts[name], self.values[name] = amount, readable
         if name == self.mechanisms.drawn[block][-1]:
@@ -161,7 +159,9 @@ class _Run(Messenger):
             return distribution.mean  # nothing that counts will read it
         if name in self.scm.actions and not isinstance(self.scm.actions[name], Scale):
             return self.start[name]
-        return self._draw(name, assignment_of(name, distribution) or self._out_of_range(name))
+        if (assignment := assignment_of(name, distribution)) is None:
+            raise _out_of_range(name)
+        return self._draw(name, assignment)
 
     def _assignment(self, name: str, distribution: Any, block: Block) -> Assignment:
         assignment = None
@@ -176,8 +176,9 @@ class _Run(Messenger):
         return Affine(assignment.mean, assignment.variance)
 
     def _needs_solver(self, block: Block) -> bool:
+        """Whether the block's closed form is not the distribution that is wanted."""
         if block in self.unmet or not self.held.isdisjoint(block.species):
-            return not self.held.issuperset(self.mechanisms.drawn[block]) or bool(block.auxiliary)
+            return True
         # The moments of each site, given an auxiliary one, would not add up to those of the block.
         return bool(block.auxiliary) and not self.scm.counts and not self.scm.edited
 
@@ -192,7 +193,7 @@ class _Run(Messenger):
     def _solver_instead(self, block: Block, name: str) -> Solver:
         """The solver that stands in for a closed form."""
         if self.scm.edited and not self._needs_solver(block):
-            self._out_of_range(name)
+            raise _out_of_range(name)
         if self.scm.edited:
             raise SymscmError(
                 f"The closed form of {listing(block.species)} does not hold under this do, so they "
@@ -206,12 +207,6 @@ class _Run(Messenger):
                 self.scm.equations, setting, block.species, self.scm.counts
             )
         return self.solvers[block]
-
-    def _out_of_range(self, name: str) -> Any:
-        raise SymscmError(
-            f"A parameter of the distribution of {name} in pyro_model.py is out of range, or not "
-            "finite. Correct the mechanism, or the amounts and parameters that it reads."
-        )
 
     def _readable(self, name: str, amount: Tensor, block: Block) -> Tensor:
         """An amount as its children read it."""
@@ -272,6 +267,13 @@ class _Run(Messenger):
                 f"{name!r}, or it can be neither observed nor held."
             )
         self.amounts[name] = self.values[name] = tensor(amount)
+
+
+def _out_of_range(name: str) -> SymscmError:
+    return SymscmError(
+        f"A parameter of the distribution of {name} in pyro_model.py is out of range, or not "
+        "finite. Correct the mechanism, or the amounts and parameters that it reads."
+    )
 
 
 def _with_advice(refusal: NoEquilibriumError, scm: Intervened) -> NoEquilibriumError:

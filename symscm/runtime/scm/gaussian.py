@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..numerics.kinetics import stoichiometry
 from ..numerics.linear_noise import linear_noise
 from .assignments import LARGEST_COUNT, Affine, Assignment, Fixed, tensor
 from .counts import RoundedNormalCount
@@ -90,6 +89,6 @@ class Gaussian(Solver):
         return RoundedNormalCount(mean, variance, (least - WHOLE).ceil(), (most + WHOLE).floor())
 
     def in_whole_steps(self, name: str) -> bool:
-        reactions = stoichiometry(self.equations, self.species).reactions
+        reactions = self.cases.kinetics.parts.reactions
         whole = all(reaction.change.get(name, 0) % 1 == 0 for reaction in reactions)
         return whole and name not in self.equations.continuous

@@ -1,6 +1,6 @@
 """The SCM as Pyro models. Each returns a dict of amounts by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyro
@@ -55,9 +55,8 @@ def _amount_site(name: str, assignment: Assignment) -> tuple[Tensor, bool]:
         shared = SharedNoise(assignment, dimensions)
         distribution = FactualDistribution(shared)
     elif isinstance(assignment, Affine) and not assignment.sd.any():
-        certain = (
-            assignment.mean
-        )  # a sampler has nothing to explore, and data can still override it
+        # A sampler has nothing to explore here, and data can still override this value.
+        certain = assignment.mean
     with SiteWatch(shared) as watch:
         value = pyro.sample(name, distribution, obs=certain)
     if shared and not watch.intervened:
@@ -76,9 +75,8 @@ def _with_sites(scm: Intervened, site: Site) -> Amounts:
         if intervened:
             _check_can_be_cut(scm, name)
         elif site is _amount_site and not scm.counts and name in mechanisms.parents:
-            floors[name] = (
-                LEAST_PARENT * min(assignment.sd.min(), assignment.mean.abs().min()).item()
-            )
+            scale = min(assignment.sd.min(), assignment.mean.abs().min())
+            floors[name] = LEAST_PARENT * scale.item()
         return tensor(amount)
 
     def note(name: str, amount: Tensor) -> Tensor:
@@ -88,9 +86,7 @@ def _with_sites(scm: Intervened, site: Site) -> Amounts:
         if block is None and name not in equations.outputs:
             return noted  # an input has no parents, so to observe it is to set it
         sources = [s for s in block.species if s in drawn] if block else []
-        remedy = (
-            f"Condition or intervene on {listing(sources)}" if sources else "Use do= or abduct()"
-        )
+        remedy = f"Name {listing(sources)} instead" if sources else "Use do= or abduct()"
         _check_untouched(name, amount, noted, remedy)
         return amount
 
@@ -98,8 +94,8 @@ def _with_sites(scm: Intervened, site: Site) -> Amounts:
     # A parameter that `do` sets may come from a site of the caller's.
     ignored = equations.values.keys() - amounts.keys() - scm.actions.keys() - drawn
     for named, _ in handled_names():
-        for name in filter(named.__contains__, ignored):
-            raise SymscmError(f"{name} is no site, so a handler cannot set it. Pass it in do=.")
+        if wrong := listing(sorted(name for name in ignored if name in named)):
+            raise SymscmError(f"{wrong} is no site, so a handler cannot set it. Pass it in do=.")
     return amounts
 
 
@@ -113,7 +109,7 @@ def _check_can_be_cut(scm: Intervened, name: str) -> None:
         )
 
 
-def _is_switch(scm: Intervened, species: Any) -> bool:
+def _is_switch(scm: Intervened, species: Sequence[str]) -> bool:
     return len(species) == 2 and any(set(pool) == set(species) for pool in scm.equations.pools)
 
 
