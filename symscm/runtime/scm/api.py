@@ -130,7 +130,7 @@ class StructuralModel:
             before, after = both_worlds(self.mechanisms.network, before, after)
             abduction = self.abduct(observed, draws, method, random, noise, before, inference)
             return self.predict(abduction, after, method, random)
-        ask = functools.partial(
+        ask: Callable[..., Outcome] = functools.partial(
             self._model.counterfactual,
             draws=draws,
             method=method,

@@ -52,11 +52,11 @@ class BinomialCount(Count):
         self.parameters = total, chance
 
     @functools.cached_property
-    def mean(self) -> Tensor:  # type: ignore[override]
+    def mean(self) -> Tensor:
         return self.parameters[0] * self.parameters[1]
 
     @functools.cached_property
-    def variance(self) -> Tensor:  # type: ignore[override]
+    def variance(self) -> Tensor:
         return torch.addcmul(self.mean, self.mean, self.parameters[1], value=-1)
 
     def distribution(self) -> Any:

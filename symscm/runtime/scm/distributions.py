@@ -100,11 +100,11 @@ class Quantile(Assignment):
         return value
 
     @functools.cached_property
-    def mean(self) -> Tensor:  # type: ignore[override]
+    def mean(self) -> Tensor:
         return self._moment("mean")
 
     @functools.cached_property
-    def variance(self) -> Tensor:  # type: ignore[override]
+    def variance(self) -> Tensor:
         return self._moment("variance")
 
     def distribution(self) -> Any:

@@ -92,7 +92,8 @@ class Edits:
         """The network, with the numbers that were edited in Parameters."""
         if _RECORD is None:
             return self.equations
-        values, defaults = dict(self.equations.values), vars(self.module.DEFAULTS)
+        values: dict[str, Any] = dict(self.equations.values)
+        defaults = vars(self.module.DEFAULTS)
         for name, attribute in names.attributes.items():
             original = _RECORD["defaults"].get(attribute)
             if original is None or (default := defaults.get(attribute, original)) == original:

@@ -63,7 +63,8 @@ class FirstOrder(Solver):
 
     def _among_those_left(self, name: str, amounts: Mapping[str, Tensor]) -> Assignment:
         """Each state of a Multinomial is Binomial among the molecules that are left."""
-        rest = sum(self.start[s] for s in self.free) - sum(self.before(name, amounts).values())
+        rest: Tensor = sum(self.start[s] for s in self.free)
+        rest = rest - sum(self.before(name, amounts).values())
         if name == self.free[-1]:
             return Fixed(rest)
         weights, still = self.weights

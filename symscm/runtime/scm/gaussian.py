@@ -59,7 +59,7 @@ class Gaussian(Solver):
     @functools.cached_property
     def apart(self) -> dict[str, FirstOrder]:
         """By species, the first-order pools that holds have cut off from the rest of the block."""
-        solvers = {}
+        solvers: dict[str, FirstOrder] = {}
         for pool in self.equations.pools if self.held else ():
             if pool[0] not in self.start:
                 continue

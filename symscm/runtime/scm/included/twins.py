@@ -1,7 +1,7 @@
 """The factual and the counterfactual world as one Gaussian, by the linear noise approximation."""
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -30,7 +30,8 @@ def stack(values: Iterable[Value], dim: int = -1) -> Tensor:
 class World:
     """The process, linearised at its mean. Any leading dimensions are those of the parameters."""
 
-    def __init__(self, mean: dict, reactions: Sequence[Reaction], held: Collection[str]) -> None:
+    def __init__(self, rate_equations: Callable, p: Any, held: Mapping[str, Value]) -> None:
+        mean, reactions = rate_equations(p, held)
         free = stack(name not in held for name in mean)
         changes = stack(stack(r.change.get(name, 0) for name in mean) for r in reactions)
         rows = [stack(r.derivatives.get(name, 0) for name in mean) for r in reactions]
@@ -100,7 +101,7 @@ def joint_gaussian(rate_equations: Callable, reads: tuple, do: tuple, p: Any) ->
     parents, reached = dict(reads), set(dict(do))
     held = {name: value for name, value in do if name in parents}
     changed = replace(p, **{name: value for name, value in do if name not in held})
-    one, other = World(*rate_equations(p, {}), ()), World(*rate_equations(changed, held), held)
+    one, other = World(rate_equations, p, {}), World(rate_equations, changed, held)
     while more := {name for name, read in reads if reached.intersection(read)} - reached:
         reached |= more
     names, moved = [*parents, *(f"{name}_cf" for name in parents)], reached - held.keys()
