@@ -100,7 +100,7 @@ class Stoichiometry:
         pairs = enumerate(zip(self.slope_of, self.slope_by, strict=True))
         terms = ((i * size + by, at, n) for at, (of, by) in pairs for i, n in steps[of])
         self.jacobian = Scatter(terms, [size, size], len(slopes))
-        jumps = ((j, steps[j]) for j in np.flatnonzero(self.noisy))
+        jumps = ((j, steps[j]) for j in range(count) if self.noisy[j])
         squares = ((i * size + k, j, n * m) for j, s in jumps for i, n in s for k, m in s)
         self.diffusion = Scatter(squares, [size, size], count)
 

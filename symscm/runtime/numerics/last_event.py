@@ -124,11 +124,12 @@ class _Timeline:
         while True:
             horizon = GROWTH * self.now or 1.0
             foreseen = max(self._last_switch(self.now), self.last_due)
+            long_quiet = self.last_event < self.now / GROWTH
             if self.now < foreseen < math.inf:
                 horizon = foreseen
             elif foreseen == self.now and not _armed(self.equations):
                 return
-            elif foreseen == self.now and searched_after != self.last_event < self.now / GROWTH:
+            elif foreseen == self.now and long_quiet and searched_after != self.last_event:
                 searched_after = self.last_event
                 if self._rests():
                     return

@@ -146,16 +146,11 @@ class _Search:
             swing, reach = _swing(kinetics, window, swing, course.floor), self.peaks + course.floor
             earlier, change = change, (abs(ends[-1] - ends[-2]) / reach).max()
             if change < 0.05 and course.running:
-                root, converged = newton(kinetics, ends[-1], course.live, reach)
-                if converged and (steady := self._rest_at(root)):
-                    return steady
-                # On a line of roots Newton's method fails or slides away, but the path has stopped.
                 stopped = change <= min(1e-9, earlier) and len(ends) > 8
-                if stopped and not (converged and _is_at(ends[-1], root, reach)):
-                    root = np.where(abs(ends[-1]) > 1e-8 * self.peaks, ends[-1], 0)
-                    if (not converged or self._is_still(root)) and (steady := self._rest_at(root)):
-                        return steady
-                if change == 0 and len(ends) > 20 and (converged or stopped):
+                root = self._nearby_root(stopped)
+                if root is not None and (steady := self._rest_at(root)):
+                    return steady
+                if root is not None and change == 0 and len(ends) > 20:
                     break
             # That late, rounding errors set the step, and going on would tell nothing.
             age = course.time / course.first_window
@@ -163,11 +158,18 @@ class _Search:
                 break
         raise _unsettled(kinetics, ends, course.time, course.steps)
 
-    def _is_still(self, state: np.ndarray) -> bool:
-        """Whether the Jacobian is singular there, so that a far root is no sign of a slow drift."""
-        reduced = self.kinetics.reduced(self.course.live, state)
-        matrix = reduced.jacobian(self.kinetics.flow(state).jacobian)
-        return bool(self.kinetics.parts.signed.any() and (growth_rates(matrix) == 0).any())
+    def _nearby_root(self, stopped: bool) -> np.ndarray | None:
+        """The root that Newton's method finds, or else the state, if the path has stopped there."""
+        kinetics, live, state = self.kinetics, self.course.live, self.ends[-1]
+        reach = self.peaks + self.course.floor
+        root, converged = newton(kinetics, state, live, reach)
+        if converged and stopped and kinetics.parts.signed.any() and not _is_at(state, root, reach):
+            # Rate rules hide their conserved totals, so it may have slid along a line of roots.
+            jacobian = kinetics.reduced(live, state).jacobian(kinetics.flow(state).jacobian)
+            converged = (growth_rates(jacobian) != 0).all()
+        if converged:
+            return root
+        return np.where(abs(state) > 1e-8 * self.peaks, state, 0) if stopped else None
 
     def _next_window(self) -> np.ndarray:
         """The states on the way to three times the present time."""

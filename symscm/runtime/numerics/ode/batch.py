@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import binding
@@ -50,6 +50,15 @@ FIRST_LOT = 1_234_567  # any number will do: it is fixed, so that the path is de
 def _program(equations: Equations, lanes: int, **variant: Any) -> Program:
     """Looked up by the identity of the equations, which is quicker than by their structure."""
     return program_for(replace(Structure.of(equations), **variant), lanes)
+
+
+class _Share(NamedTuple):
+    """The cells of one call of the driver, whose arguments these are."""
+
+    own_values: np.ndarray
+    queues: np.ndarray
+    paths: np.ndarray
+    signals: np.ndarray
 
 
 class _QueueFull(Exception):
@@ -115,9 +124,8 @@ class Batch:
         for name, value in values.items():
             blank[TIME if name == CLOCK else VALUES + position[name]] = value
         blank[layout.free : layout.free + layout.values] = 1
-        for name in (*held, *map(tangent_of, held)):
-            if name in position:
-                blank[layout.free + position[name]] = 0
+        held_values = (x for x in (*held, *map(tangent_of, held)) if x in position)
+        blank[[layout.free + position[x] for x in held_values]] = 0
         return blank
 
     def _lengths(self, tangents: Mapping[str, Any], values: Mapping[str, Any]) -> np.ndarray:
@@ -169,9 +177,8 @@ class Batch:
         # More parts than threads even out the load, if each part can keep its lanes busy.
         parts = threads * min(max(len(paths) // (threads * 32 * LANES), 1), 4) if threads > 1 else 1
         signals = private_zeros(16 * parts).view(np.int64).reshape(parts, 16)
-        shares = zip(
-            *(np.array_split(x, parts) for x in (own_values, queues, paths)), signals, strict=True
-        )
+        split = (np.array_split(x, parts) for x in (own_values, queues, paths))
+        shares = [_Share(*each) for each in zip(*split, signals, strict=True)]
         cancelled = threading.Event()
         with Progress("Integrating") as progress:
 
@@ -180,9 +187,9 @@ class Batch:
                 return False
 
             if threads == 1:
-                return self._integrate(*next(shares), show)
+                return self._integrate(shares[0], show)
             with ThreadPoolExecutor(threads) as pool:
-                futures = [pool.submit(self._integrate, *x, cancelled.is_set) for x in shares]
+                futures = [pool.submit(self._integrate, x, cancelled.is_set) for x in shares]
                 try:
                     for future in futures:
                         while not wait([future], timeout=0.1).done:
@@ -191,16 +198,9 @@ class Batch:
                 finally:
                     cancelled.set()
 
-    def _integrate(
-        self,
-        own_values: np.ndarray,
-        queues: np.ndarray,
-        paths: np.ndarray,
-        signals: np.ndarray,
-        should_stop: Callable[[], bool],
-    ) -> None:
+    def _integrate(self, share: _Share, should_stop: Callable[[], bool]) -> None:
         """The driver returns now and then, so that Ctrl-C and progress get their turn."""
-        program = self.program
+        program, (own_values, queues, paths, signals) = self.program, share
         table = private_zeros(program.rows * program.lanes).reshape(program.rows, program.lanes)
         table[CELL] = -1
         work = program.rows + len(program.elimination.lookup)

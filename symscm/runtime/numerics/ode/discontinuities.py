@@ -124,7 +124,7 @@ def pass_instant(
     for _ in range(LONGEST_CASCADE):
         _update_modes(cell, layout, routines)
         run(routines.events, cell)
-        status = _schedule(cell, queue, layout, rules)
+        status = _schedule(cell, queue, layout, routines, rules)
         if status != OK:
             return status
         released = False
@@ -163,6 +163,11 @@ def _cross_switches(cell: np.ndarray, layout: Layout, routines: Routines, rules:
                 cell[layout.mode + switch] = 0.0 if through_zero else new
                 cell[layout.pinned + switch] = through_zero
                 _update_modes(cell, layout, routines)
+                run(routines.events, cell)
+                for event in range(layout.events):
+                    row = layout.trigger_tangent + event
+                    if cell[layout.trigger + event] and math.isnan(cell[row]):
+                        cell[row] = cell[TIME_TANGENT]
 
 
 @inside_driver
@@ -193,7 +198,9 @@ def _update_modes(cell: np.ndarray, layout: Layout, routines: Routines) -> None:
 
 
 @inside_driver
-def _schedule(cell: np.ndarray, queue: np.ndarray, layout: Layout, rules: Rules) -> int:
+def _schedule(
+    cell: np.ndarray, queue: np.ndarray, layout: Layout, routines: Routines, rules: Rules
+) -> int:
     """Cancel what lapses with its trigger, and queue the events whose triggers have turned true."""
     length = np.int64(0)  # a literal would have Numba compile _remove twice
     while queue[length, EVENT] != NO_EVENT:
@@ -205,7 +212,10 @@ def _schedule(cell: np.ndarray, queue: np.ndarray, layout: Layout, rules: Rules)
     for event in range(layout.events):
         true, was_true = cell[layout.trigger + event], cell[layout.was_true + event]
         cell[layout.was_true + event] = true
+        tangent, cell[layout.trigger_tangent + event] = cell[layout.trigger_tangent + event], np.nan
         if true and not was_true:
+            if not math.isnan(tangent) and _shift_tangents(cell, layout, routines, tangent):
+                run(routines.events, cell)
             if not cell[layout.delay + event] >= 0:
                 return BAD_DELAY
             if length + 1 == len(queue):

@@ -76,9 +76,9 @@ class Elimination:
     def write_factorisation(self, routine: Routine, layout: Layout) -> None:
         """Replace the matrix by L, the inverse of D, and U, and note the smallest pivot."""
         unroll = len(self.lookup) - self.places <= MOST_UNROLLED
+        operations: list[Any] = [_invert, _multiply, _subtract_product, _multiply]
         routine.assign({SMALLEST_PIVOT: np.inf})
         for each in self._rounds:
-            operations = (_invert, _multiply, _subtract_product, _multiply)
             for lines, operation in zip(each, operations, strict=True):
                 self._write(routine, lines, operation, [layout.matrix] * 3, unroll)
 

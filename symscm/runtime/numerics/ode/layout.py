@@ -71,6 +71,7 @@ class Layout(NamedTuple):
     trigger: int
     was_true: int
     delay: int
+    trigger_tangent: int  # of the time at which a switch has just made it true, or NaN
     delay_tangent: int
     priority: int
     # One row for each assignment of an event.
@@ -97,7 +98,9 @@ def layout_for(
         "stages": STAGES * variables,
         "dense": DENSE_TERMS * variables,
         **dict.fromkeys(("mode", "new_mode", "crossed_mode", "pinned", "switch_tangent"), switches),
-        **dict.fromkeys(("trigger", "was_true", "delay", "delay_tangent", "priority"), events),
+        **dict.fromkeys(
+            ("trigger", "was_true", "delay", "trigger_tangent", "delay_tangent", "priority"), events
+        ),
         "assigned": assignments,
         "matrix": entries,
         "constants": 0,

@@ -3,6 +3,7 @@
 Sampling could not: while nothing changes, steps grow far longer than a dose or a pulse.
 """
 
+import functools
 import math
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -78,7 +79,8 @@ def _course(
 ) -> tuple[Any, Interval]:
     """A variable at the end of a part of the step, and bounds on it within that part."""
     terms = [_row(layout.dense + term * layout.variables + at) for term in range(DENSE_TERMS)]
-    first, last = (between(variable(name), *terms, part) for part in parts)
+    polynomial = functools.partial(between, variable(name), *terms)
+    first, last = map(polynomial, parts)
     # Beyond its ends, a curve gets no further than the parabola of its greatest curvature.
     bend = curvature(*terms[1:]) * (parts[1] - parts[0]) ** 2
     slack = maximum(bend / 8 - absolute(last - first) / 4, 0.0)

@@ -195,9 +195,10 @@ def _pushed_rates(
     rates = list(rates)
     closed = {state: sum(exits[state].values()) == 0 for state in pushed}
     for state, own in steps.items():
-        for at in np.flatnonzero(np.array(own) > 0):
-            for laws in (rates, *(each for each in exits.values() if at in each)):
-                laws[at] = where(closed[state], 0.0, laws[at])
+        for at in (at for at, step in enumerate(own) if step > 0):
+            rates[at] = where(closed[state], 0.0, rates[at])
+            for each in (each for each in exits.values() if at in each):
+                each[at] = where(closed[state], 0.0, each[at])
     for each in exits.values():
         for at in each:
             rates[at] = 0.0
