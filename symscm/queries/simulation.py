@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -86,10 +87,19 @@ def simulate(
     paths = simulator.simulate(
         times, runs, seed, do, method, species=names, start=start, tolerance=tolerance, **options
     )
-    return labelled(
-        named_paths(equations, paths, names, _grid(times), species),
-        {"run": None, "time": _grid(times)},
-    )
+    variables = named_paths(equations, paths, names, _grid(times), species)
+    blank = _blank_paths(tuple(variables), len(paths), _grid(times).tobytes())
+    # Given plain arrays, xarray would import Dask to see whether they are its own.
+    axes = ("run", "time")
+    return blank.copy(data={k: xr.Variable(axes, x, fastpath=True) for k, x in variables.items()})
+
+
+@functools.lru_cache(maxsize=8)
+def _blank_paths(names: tuple[str, ...], runs: int, times: bytes) -> xr.Dataset:
+    """To build a Dataset takes longer than a deterministic path does. To copy one is quicker."""
+    grid = np.frombuffer(times)
+    zeros = np.broadcast_to(0.0, (runs, len(grid)))
+    return labelled(dict.fromkeys(names, zeros), {"run": None, "time": grid})
 
 
 @accepts_units

@@ -126,7 +126,7 @@ class _Timeline:
             foreseen = max(self._last_switch(self.now), self.last_due)
             long_quiet = self.last_event < self.now / GROWTH
             if self.now < foreseen < math.inf:
-                horizon = foreseen
+                horizon = max(foreseen, min(GROWTH * self.now, LATEST_ENDING))
             elif foreseen == self.now and not _armed(self.equations):
                 return
             elif foreseen == self.now and long_quiet and searched_after != self.last_event:

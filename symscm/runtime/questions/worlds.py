@@ -76,7 +76,11 @@ class World:
         counts = np.where(exact.kinetics.parts.signed, start, counts)
         values = ending.setting.values | dict(zip(exact.kinetics.species, counts, strict=True))
         counted = replace(exact, setting=replace(ending.setting, values=values), near=exact)
-        return exact if counted.uncountable or exact.kinetics.negative(counts).any() else counted
+        if counted.uncountable or exact.kinetics.negative(counts).any() or not counted.settles:
+            return exact
+        # Rounding can still move the rest, as where an event has stopped every reaction.
+        same = abs(counted.steady.amounts - steady.amounts) <= WHOLE * steady.peaks
+        return counted if same.all() else exact
 
     @cached_property
     def counted(self) -> "World":

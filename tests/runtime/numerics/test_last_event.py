@@ -20,6 +20,7 @@ DECAY = "X => ; X; X = 0"
         (f"=> X; piecewise(k, time < 12, j); {DECAY}; k = 9; j = 4", "X", 4, 12),
         (f"=> X; 2 + 5*exp(-time); {DECAY}", "X", 2, None),
         ("=> X; 200*(time % 24 < 0.5)*(time < 240); X = 0", "X", 1000, 240),
+        ("A => B; k*A; A = 9; B = 0; k = 1; at (B > 0.25): k = 0", "B", 0.25, None),
         # An event ends the growth, and another the doses, at times that no formula gives.
         ("X => 2 X; k*X; X = 1; k = 1; at (X > 100): k = 0", "X", 100, 4.60517),
         (
@@ -73,6 +74,7 @@ def test_an_output_of_time_is_left_out_with_a_note(model):
         (f"Dose: => X; time % 24 < 1; {DECAY}", "reaction Dose goes on changing with time"),
         (f"Light: => X; 2 + sin(time); {DECAY}", "reaction Light goes on changing with time"),
         ("=> X; 1; X = 0; Reset: at (X > 4): X = 0", r"events \(Reset\) had not come to an end"),
+        (f"{DECAY}; next = 1; Again: at (time > next): next = next + 1", r"\(Again\) had not come"),
         ("=> X; k; X = 0; k = 1; at (X > 4): k = 2", "X grows without bound"),
     ],
 )

@@ -39,7 +39,8 @@ def test_a_path_at_rest_still_has_a_transient_in_its_sensitivity(model):
         "=> X; 2; X => ; piecewise(b*X, X > a, 0.1*X); X = 0",
         "=> X; 1; X = 0; at (X > a): X = b*X/3.7",
         "X => ; k*X; X = 3; k = 1; at b after (X < a): X = X + a*time, k = b",
-        "X => ; X; X = 0; at (time > a), fromTrigger = false: X = X + 1; at (time > b + 0.5), fromTrigger = false: X = X + 3",
+        "X => ; X; X = 0; at (time > a), fromTrigger = false: X = X + 1; "
+        "at (time > b + 0.5), fromTrigger = false: X = X + 3",
         "=> X; (time > a) + 3*(time > b + 0.5); X => ; X; X = 0; at (time > 1.5): X = X + 1",
     ],
 )
