@@ -17,6 +17,8 @@ QUERIES = {
     "igf": ("v_act_Ras_SOS", 1 / 6, "Ras", "Erk", 300),
 }
 PERTURBATIONS = {"mapk": ("v_act_K2_K3", 0.1, 0.5), "igf": ("v_act_AKT_PI3K", 0.01, 0.1)}
+# The paper's studies doubt rates, and one active form cannot tell a wrong rate from another total.
+RATES_ALONE = symscm.Prior(rates=0.1, totals=0)
 
 
 class Study:
@@ -44,7 +46,16 @@ class Study:
 
     def abducted(self, cells, method, draws, seed, wrong=None):
         return (
-            symscm.counterfactual(self.network, cells, self.hard, draws, method, seed, given=wrong)
+            symscm.counterfactual(
+                self.network,
+                cells,
+                self.hard,
+                draws,
+                method,
+                seed,
+                given=wrong,
+                prior=RATES_ALONE if method == "auto" else None,
+            )
             .effect[self.target]
             .to_numpy()
             .ravel()

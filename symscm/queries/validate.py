@@ -23,12 +23,14 @@ from symscm.queries.simulation import simulate
 from symscm.queries.units import accepts_units
 from symscm.queries.worlds import World, world_of
 from symscm.runtime.errors import SymscmError, check_count, random_generator
+from symscm.runtime.explanations.prior import Prior
 from symscm.runtime.interventions import Do, Scale
 from symscm.runtime.methods.paths.costs import seconds_for_run
 from symscm.runtime.questions.reach import reached
 
 USUAL_RUNS, FEWEST_RUNS = 2000, 50
 USUAL_SECONDS = 8.0  # nominal, for the coupled runs
+TRUSTING = Prior(rates=0, totals=0)  # the cells are the model's own, so none needs explaining
 SCORED_CELLS, SCORED_AMOUNTS = 400, 8000  # at most; the second is over all species
 # A difference counts once it is both clear of chance and this large.
 TOLERANCES = {"mean": 0.2, "spread": 0.1, "correlations": 0.1}  # the first two in sd
@@ -139,11 +141,14 @@ def _answers(
     answers: dict[str, Counterfactual] = {}
     notes = []
     for method in ("auto", "lna", "quantile", "gaussian"):
+        prior = TRUSTING if method in ("auto", "lna") else None
         try:
             if "auto" in answers and answers["auto"].method == method:
                 answers[method] = answers["auto"]
             else:
-                answers[method] = counterfactual(network, cells, other.actions, 200, method, random)
+                answers[method] = counterfactual(
+                    network, cells, other.actions, 200, method, random, prior=prior
+                )
         except SymscmError as refusal:
             notes.append(f"The method {method} refuses: {refusal}")
     if "auto" in answers:

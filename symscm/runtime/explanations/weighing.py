@@ -101,7 +101,8 @@ def doubts(
                 found[cell] = Doubt((Explanation(SEVERAL, 1.0),), picks)
                 continue
         if weights[0] < ORDINARY:
-            picked = np.searchsorted(weights.cumsum(), (np.arange(PICKS) + 0.5) / PICKS)
+            count = PICKS if gaussian else COSTLY_PICKS
+            picked = np.searchsorted(weights.cumsum(), (np.arange(count) + 0.5) / count)
             found[cell] = Doubt(_leading(nodes, weights), [nodes[at] for at in picked])
     return found
 

@@ -119,9 +119,10 @@ def _root_with_gradient(kinetics: Kinetics, steady: SteadyState) -> Array:
     xp = namespace(kinetics.start, kinetics.fixed)
     if xp is np:
         return steady.amounts
-    root = floats(steady.amounts, kinetics.fixed)
+    start = floats(kinetics.start, kinetics.fixed)
+    root = floats(steady.amounts, start)
     typical = steady.amounts.reshape(-1, len(kinetics.species))[0]
-    moved = kinetics.start - kinetics.start.detach()
+    moved = start - start.detach()
     root = root + kinetics.reduced(steady.live, typical).with_totals_of(moved, 0 * typical)
     flow, (independent, link) = kinetics.flow(root), steady.reduced
     jacobian = steady.reduced.jacobian(flow.jacobian).detach()
