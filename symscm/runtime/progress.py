@@ -79,7 +79,8 @@ class _Watcher:
             if not self.waits:
                 return
             for key, (due, label) in list(self.waits.items()):
-                if due <= time.monotonic() and self.waits.pop(key, None):
+                if due <= time.monotonic():
+                    self.waits.pop(key, None)
                     logger.info("%s...", label)
 
 

@@ -27,9 +27,9 @@ STEEP = 1.5  # where the log posterior falls by more between neighbours, the gri
 NEGLIGIBLE = 4.0  # in logarithms, below the peak
 MOST_REFINEMENTS = 14
 MOST_SUSPECTS = 40  # for one cell
-PICKS = (
-    24  # worlds of equal weight that stand for a cell's posterior; a rarer explanation gets none
-)
+# Worlds of equal weight that stand for a cell's posterior; a rarer explanation gets none. Each takes
+# a solve, so there are fewer where that is a master equation.
+PICKS, COSTLY_PICKS = 24, 12
 
 
 @dataclass(frozen=True)

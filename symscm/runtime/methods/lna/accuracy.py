@@ -139,7 +139,7 @@ def _from_kinks(linear: LinearNoise) -> np.ndarray:
     still = linear.flow.rates == 0
     for states in _lines(linear, _read_by_curved_rates(linear)):
         negative = kinetics.negative(states)
-        inside = ~negative.any(-1)
+        inside = negative.sum(-1) == 0
         rates = np.nan_to_num(kinetics.rates(np.where(negative, 0, states)))
         woken = (rates[inside][:, still] > 0).any(0)
         if woken.any():  # a reaction that the approximation takes never to fire
