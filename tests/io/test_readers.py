@@ -214,7 +214,8 @@ def test_an_imported_file_is_checked_like_the_main_one(model, tmp_path, part, me
         model('import "part.ant"\nK: A => ; A\nA = = 1')
 
 
-def test_antimony_imports_sbml(model, tmp_path):
-    symscm.save(model(CLEAN), tmp_path / "part.xml")
+@pytest.mark.parametrize(("unit", "scale"), [("", 1), ("unit substance = 1e-21 mole", 602.214076)])
+def test_antimony_imports_sbml(model, tmp_path, unit, scale):
+    symscm.save(model(CLEAN.replace("end", f"{unit}\nend")), tmp_path / "part.xml")
     whole = model('import "part.xml"\nmodel whole\n x: tier()\nend')
-    assert symscm.equilibrium(whole).tolist() == pytest.approx([2.5, 7.5])
+    assert symscm.equilibrium(whole).tolist() == pytest.approx([2.5 * scale, 7.5 * scale])

@@ -136,3 +136,16 @@ def test_the_command_line(tmp_path):
 def test_an_exponent_is_no_unit():
     texts = ["1E5", "1.5E-3", "2e3", "1_000", "1E5nM", "5. uM"]
     assert [quantity(text, "") for text in texts] == [1e5, 1.5e-3, 2e3, 1000, "1E5nM", "5. uM"]
+
+
+def test_a_fit_reads_a_column_of_concentrations(model):
+    network = model(CELL)
+    counts = np.random.default_rng(0).poisson(150 * PER_NANOMOLAR, 400)
+    fitted = symscm.fit(network, pd.DataFrame({"[P]": counts / PER_NANOMOLAR / 1000}), seed=0)
+    assert float(fitted.network.parameters["k"]) == pytest.approx(0.3, rel=0.01)
+
+
+def test_a_held_reactant_under_one_molecule_still_acts(model):
+    network = model("unit substance = 1e-21 mole; => A; 1; A => B; 100*A; A = 0; B = 0")
+    made = symscm.simulate(network, [1], 2000, 0, {"A": 0.3})["B"]
+    assert float(made.mean()) == pytest.approx(30, abs=0.6)

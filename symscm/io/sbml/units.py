@@ -135,19 +135,28 @@ class Units:
         """A unit in molecules and litres, or None if it has another dimension."""
         definition = self._model.getUnitDefinition(unit)
         if definition is not None and definition.getNumUnits():
-            return _product(
-                (
-                    _BASE_UNITS.get(libsbml.UnitKind_toString(part.getKind())),
-                    part.getMultiplier() * 10.0 ** part.getScale(),
-                    part.getExponentAsDouble(),
-                )
-                for part in definition.getListOfUnits()
-            )
-        # Antimony leaves a name such as nM undefined, and its product with a volume, such as nM_fL.
-        names = unit.split("_")
-        parts = [self._reduce(name) for name in names] if len(names) > 1 else [_abbreviated(unit)]
-        spelt = _product((part, 1.0, 1.0) for part in parts)
+            return self._simple(unit)
+        # Antimony uses names that it does not define: extent, nM, and products such as nM_fL.
+        if unit == "extent":
+            return self._simple(self._model.getExtentUnits())
+        halves = ((unit[:at], unit[at + 1 :]) for at, mark in enumerate(unit) if mark == "_")
+        products = (_product((self._simple(half), 1.0, 1.0) for half in pair) for pair in halves)
+        spelt = _abbreviated(unit) or next(filter(None, products), None)
         return spelt or (None if definition is None else _BASE_UNITS["dimensionless"])
+
+    def _simple(self, unit: str) -> Reduced | None:
+        """The same for a unit that the model defines, or whose name is standard."""
+        definition = self._model.getUnitDefinition(unit)
+        if definition is None or not definition.getNumUnits():
+            return _abbreviated(unit)
+        return _product(
+            (
+                _BASE_UNITS.get(libsbml.UnitKind_toString(part.getKind())),
+                part.getMultiplier() * 10.0 ** part.getScale(),
+                part.getExponentAsDouble(),
+            )
+            for part in definition.getListOfUnits()
+        )
 
 
 def _abbreviated(name: str) -> Reduced | None:
