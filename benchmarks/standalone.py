@@ -47,6 +47,7 @@ def answer(folder):
         package = importlib.import_module(name)
         default = package.scm.counterfactual(cells, do, DRAWS, seed=1)
         answers[name] = default.method, {"default": default[target].numpy()}
+        print(f"{name}: {default.method}", file=sys.stderr)
         try:
             answers[name][1]["twin_model"] = by_twin_model(package.pyro_model, cells, do, target)
         except ValueError as refusal:
