@@ -94,7 +94,7 @@ def test_a_constant_sink_stops_at_zero(model):
     "text",
     [
         "P1: => P; exp(A); species $A = 1000; P = 0",
-        "P1: => P; 2.5 - P; P = 0",
+        "P1: A => P; A*(2.5 - P); A = 9; P = 0",
         "P1: => P; P/P0; P = 0; P0 = 0",
     ],
 )
