@@ -1,4 +1,4 @@
-"""The master equation, solved on the states that matter (method.md, section 6)."""
+"""The master equation, solved on the states that matter."""
 
 import functools
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The Markov chain of some species, in one world or in several coupled ones (method.md, 3)."""
+"""The Markov chain of some species, in one world or in several coupled ones."""
 
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence

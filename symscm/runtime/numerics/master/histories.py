@@ -2,7 +2,7 @@
 
 Run backwards, a stationary chain is a chain again, with the rate p(y) q(y, x) / p(x) from x to y. So
 the master equation of the factual world alone gives exact draws of a cell's past, however rare the
-cell is. The other world then follows that past (method.md, section 3): it keeps each event with
+cell is. The other world then follows that past: it keeps each event with
 probability min(1, a'/a), and adds events at rate (a' - a)+.
 """
 

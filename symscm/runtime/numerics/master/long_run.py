@@ -1,4 +1,4 @@
-"""The long-run distribution from a start: the resolvent of method.md, section 6."""
+"""The long-run distribution from a start: the resolvent of the generator, at a very slow rate."""
 
 from __future__ import annotations
 
