@@ -31,7 +31,7 @@ from symscm.templating import render
 
 COLUMNS = 100  # of the terminal
 NUMBER, COLUMN_GAP, INDENT = 6.0, 2.4, 4.0  # widths, in letters
-TALLEST_TABLE = 20  # rows; a longer table may go on over several pages
+TALLEST_TABLE = 20  # lines; a longer table may go on over several pages
 TALLEST_DISPLAY = 40  # lines that LaTeX holds in memory at once
 _GAP = " " * 4  # between two formulas that share a line
 _ARROWS = {"activates": "->", "inhibits": "-|", "neutral": "--", "part": "is in"}
@@ -106,15 +106,24 @@ class Layout:
             for column in zip(table.header, *(row.cells for row in table.rows), strict=True)
         ]
 
-    def cells(self, table: Tabular) -> list[list[str | list[str]]]:
-        """Each row's cells, as plain text or as lines of LaTeX, broken so that the table fits."""
-        widths = self._widths(table)
-        numbered = any(row.labels for row in table.rows)
+    def table_lines(self, table: Tabular) -> list[list[str]]:
+        """The LaTeX of each line's cells. A row takes several lines where its formulas must break."""
+        widths, numbered = self._widths(table), any(row.labels for row in table.rows)
         limit = _fair_share(widths, breaking.PAGE - COLUMN_GAP * len(widths) - NUMBER * numbered)
-        return [
-            [cell if isinstance(cell, str) else self.broken(cell, limit) for cell in row.cells]
-            for row in table.rows
-        ]
+        lines = []
+        for row in table.rows:
+            cells = [
+                [latex_text(cell)] if isinstance(cell, str) else self.in_line(cell, limit)
+                for cell in row.cells
+            ]
+            cells += [[self.tag(row.labels)]] if numbered else []
+            lines += map(list, itertools.zip_longest(*cells, fillvalue=""))
+        return lines
+
+    def in_line(self, math: Math, room: float = breaking.PAGE - 2 * INDENT) -> list[str]:
+        """A formula's lines, each between dollar signs."""
+        first, *rest = self.broken(math, room)
+        return [rf"$\displaystyle {line}$" for line in (first, *(rf"\quad {{}}{x}" for x in rest))]
 
     def drawing(self, figure: Figure) -> Drawing | None:
         return fit_to_page(figure.graph, {node: self.setter.text(node) for node in figure.graph})

@@ -135,6 +135,7 @@ def _part(parts: list[Part], title: str, asked_for: bool = False) -> Iterator[Pa
 
 def _mathml(latex: str, inline: bool = False) -> Markup:
     # Names reach here through the typesetter, which leaves no angle bracket in them.
+    latex = latex.replace(r"\sim ", r"\thicksim ")  # which the converter spaces as a relation
     return Markup(convert(latex if inline else rf"\displaystyle {latex}"))
 
 
