@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from symscm.derivation.names import Names
 from symscm.network.algebra import ZERO, by_name, size, slope
 
 LARGEST_WRITTEN_OUT = 150  # nodes in a formula that is shown in full
+_SERIAL = itertools.count()  # SymPy and lambdify tell functions apart by name
 
 
 class SingularError(ArithmeticError):
@@ -184,12 +186,7 @@ class Definitions:
                 return program(*arguments)
 
             members = {"definitions": self, "symbol": symbol, "variables": variables}
-            name = f"named_{next(_SERIAL)}"
+            name = f"named_{re.sub('[^A-Za-z0-9]', '_', symbol.name)}_{next(_SERIAL)}"
             function = type(name, (Named,), members | {"_imp_": staticmethod(evaluate)})
             self._functions[symbol] = function(*variables)
         return self._functions[symbol]
-
-
-_SERIAL = (
-    itertools.count()
-)  # SymPy tells functions apart by name, and a model's may be no identifier

@@ -110,7 +110,7 @@ class Layout:
         """The LaTeX of each line's cells. A row takes several lines where its formulas must break."""
         widths, numbered = self._widths(table), any(row.labels for row in table.rows)
         limit = _fair_share(widths, breaking.PAGE - COLUMN_GAP * len(widths) - NUMBER * numbered)
-        lines = []
+        lines: list[list[str]] = []
         for row in table.rows:
             cells = [
                 [latex_text(cell)] if isinstance(cell, str) else self.in_line(cell, limit)

@@ -203,17 +203,17 @@ def test_what_is_called_exact_is_and_the_rest_is_not(model, text, means, varianc
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("text", "cap"),
     [
-        "A => B; A; B => C; 2*B; C => A; 3*C; B => A; B; A = 4; B = 0; C = 0",
-        "=> A; 1; A => B; A; B => C; 2*B; C => ; 3*C; A = 0; B = 0; C = 0",
+        ("A => B; A; B => C; 2*B; C => A; 3*C; B => A; B; A = 4; B = 0; C = 0", 8),
+        ("=> A; 0.4; A => B; A; B => C; 2*B; C => ; 3*C; A = 0; B = 0; C = 0", 5),
     ],
 )
-def test_independent_molecules_and_their_child(model, text):
+def test_independent_molecules_and_their_child(model, text, cap):
     network = model(f"{text}; => P; C; P => ; P; P = 0")
     moments, (names, states, chances) = (
         symscm.derive(network).stationary,
-        master_equation(network, 8),
+        master_equation(network, cap),
     )
     derived = np.array([[moments.covariance[a, b] for b in names] for a in names], float)
     assert derived == pytest.approx(np.cov(states.T, aweights=chances.clip(0), ddof=0), abs=2e-3)
