@@ -89,7 +89,9 @@ def machine_code(key: Any, write: Callable[[ir.Module], None], optimise: bool = 
         return _LOADED[name][0]
 
 
-def row_function(assignments: Mapping[int, Any], width: int = 1, stride: int = 1) -> int:
+def row_function(
+    assignments: Mapping[int, Any], width: int = 1, stride: int = 1, repeats: int = 1
+) -> int:
     """The address of code for ``call_rows``, which makes all the assignments at once.
 
     Args:
@@ -97,10 +99,19 @@ def row_function(assignments: Mapping[int, Any], width: int = 1, stride: int = 1
             row numbers, or numbers.
         width: How many neighbouring columns one call works on.
         stride: The number of columns in the table.
+        repeats: How many times one call makes the assignments. A call by address costs more than a
+            direct one.
     """
 
     def write(module: ir.Module) -> None:
-        function = ir.Function(module, _ROW_FUNCTION, ENTRY)
+        function = ir.Function(module, _ROW_FUNCTION, ENTRY if repeats == 1 else "once")
+        if repeats > 1:
+            function.linkage = "internal"
+            entry = ir.Function(module, _ROW_FUNCTION, ENTRY)
+            caller = ir.IRBuilder(entry.append_basic_block())
+            for _ in range(repeats):
+                caller.call(function, entry.args)
+            caller.ret_void()
         if width > 1:  # or vectors that spill would straddle cache lines
             function.attributes.add("noinline")
             function.attributes.alignstack = 64
@@ -121,7 +132,7 @@ def row_function(assignments: Mapping[int, Any], width: int = 1, stride: int = 1
             builder.store(stored, address(target, row), align=8)
         builder.ret_void()
 
-    key = "rows", width, stride, list(assignments), structure(list(assignments.values()))
+    key = "rows", width, stride, repeats, list(assignments), structure(list(assignments.values()))
     return machine_code(key, write)
 
 

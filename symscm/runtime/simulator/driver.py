@@ -39,6 +39,7 @@ class Kernel(NamedTuple):
     address: int
     lanes: int  # the columns of the state
     width: int  # those of them that one call advances
+    repeats: int  # the steps that one call takes
     interpolates: bool  # whether it must take a step for each time that is recorded
     has_exact_total: bool  # a window's bound can be far too large for a few steps
     patience: int  # steps before a run's length is judged: a fast start is no explosion
@@ -161,7 +162,7 @@ def drive(
         if tree is not None:
             advance(state, tree, kernel.address, burst)
         else:
-            for _ in range(burst):
+            for _ in range((burst + kernel.repeats - 1) // kernel.repeats):
                 lane = 0
                 while lane < used:
                     call_rows(kernel.address, state, lane)

@@ -23,7 +23,7 @@ from .driver import (
     drive,
 )
 from .faults import fault, too_long
-from .lanes import NARROW, VECTOR, lane_count, lane_kernel
+from .lanes import LONE_REPEATS, NARROW, VECTOR, lane_count, lane_kernel
 from .layout import FIRST_WORLD_ROW, Layout
 from .tree import clock_kernel, new_tree
 
@@ -62,12 +62,19 @@ class Job:
         layout = self.layout
         if layout.in_lanes:
             width = NARROW if len(self.runs) <= NARROW else VECTOR
-            address = lane_kernel(layout, self.worlds, width, listing)
+            repeats = LONE_REPEATS if width == NARROW and not listing else 1
+            address = lane_kernel(layout, self.worlds, width, repeats, listing)
         else:
-            address, width = clock_kernel(layout, self.worlds), 1
+            address, width, repeats = clock_kernel(layout, self.worlds), 1, 1
         patience = PATIENCE_WITH_WINDOWS if layout.looks_ahead else PATIENCE
         return Kernel(
-            address, self.lanes, width, bool(layout.derivatives), not layout.looks_ahead, patience
+            address,
+            self.lanes,
+            width,
+            repeats,
+            bool(layout.derivatives),
+            not layout.looks_ahead,
+            patience,
         )
 
 

@@ -16,6 +16,7 @@ from .step import run_events, tick
 
 VECTOR = 8  # lanes in one instruction; a processor with shorter vectors takes several
 NARROW = 2  # the same for a lone run: short vectors are quicker on many processors
+LONE_REPEATS = 8  # a lone run has no other lanes to hide the cost of each call behind
 
 Pick = Callable[
     [tuple[float, ...]], Any
@@ -29,15 +30,15 @@ def lane_count(layout: Layout) -> int:
     return 2 * VECTOR if layout.size <= 140 else VECTOR
 
 
-def lane_kernel(layout: Layout, worlds: int, width: int, listing: bool) -> int:
-    """The address of one step for ``width`` lanes, which notes what fired if ``listing``."""
+def lane_kernel(layout: Layout, worlds: int, width: int, repeats: int, listing: bool) -> int:
+    """The address of ``repeats`` steps for ``width`` lanes, which notes what fired if ``listing``."""
 
     def compile_it() -> int:
         column = Column(layout, worlds)
         _step(column, listing, lone=width == NARROW)
-        return row_function(column.assignments(), width, lane_count(layout))
+        return row_function(column.assignments(), width, lane_count(layout), repeats)
 
-    return layout.compiled(("lanes", worlds, width, listing), compile_it)
+    return layout.compiled(("lanes", worlds, width, repeats, listing), compile_it)
 
 
 def _effect(reaction: Reaction) -> tuple:
