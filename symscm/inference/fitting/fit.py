@@ -173,13 +173,15 @@ class Fit(Displayed):
         random = random_generator(seed)
         question = FittedQuestion(self.estimate.problem, observed, do, options, random)
         sizes = _shares(draws, RATE_SETS)
-        answers = [question.answer(self._drawn_points(1)[0], sizes[0])]
-        if {"master", "paths"} & set(answers[0].method.split("+")) and self._is_sure_of(do):
-            sizes = _shares(draws, FEW_RATE_SETS)
-            answers = [question.answer(self._drawn_points(1)[0], sizes[0])]
-        points = self._drawn_points(len(sizes))
+        methods = set(question.answer(self.optimum.point, sizes[0]).method.split("+"))
+        if self._is_sure_of(do):  # then every set of rates gives nearly the same law
+            if methods == {"lna"}:
+                question.options["method"] = "lna"
+            elif methods & {"master", "paths"}:
+                sizes = _shares(draws, FEW_RATE_SETS)
+        answers = []
         with Progress("Answering for each set of rates") as progress:
-            for point, size in zip(points[1:], sizes[1:], strict=True):
+            for point, size in zip(self._drawn_points(len(sizes)), sizes, strict=True):
                 answers.append(question.answer(point, size))
                 progress.show(len(answers) / len(sizes))
         return question.joined(answers)

@@ -23,7 +23,7 @@ from symscm.inference.snapshots.choice import (
     chosen,
 )
 from symscm.inference.snapshots.exact import ExactSnapshots
-from symscm.inference.snapshots.gaussian import LOG_NORMAL, GaussianSnapshots
+from symscm.inference.snapshots.gaussian import GAUSSIAN, LOG_NORMAL, MOMENTS, GaussianSnapshots
 from symscm.inference.snapshots.goodness_of_fit import goodness_of_fit
 from symscm.inference.snapshots.readout import Moments, Readout, Snapshots, readouts
 from symscm.inference.unknowns import (
@@ -38,6 +38,7 @@ from symscm.queries.modules import equations_of
 from symscm.runtime.errors import SymscmError, listing
 from symscm.runtime.interventions import Do
 from symscm.runtime.numerics.master import WORK_PER_SECOND
+from symscm.runtime.numerics.stable_states import has_one_state
 from symscm.runtime.progress import waiting
 
 POOR_FIT = 1e-3  # the level at which a fit is said not to describe its data
@@ -76,7 +77,7 @@ class Problem:
         for condition, do in enumerate(cells.conditions):
             rows = np.flatnonzero(cells.condition_of == condition)
             for readout in self.readouts(do):
-                readings = cells.readings[np.ix_(rows, [place[k] for k in readout.measurements])]
+                readings = cells.readings[rows][:, [place[k] for k in readout.measurements]]
                 if (filled := ~np.isnan(readings).all(-1)).any():
                     found.append((readout, rows[filled], readings[filled]))
         return found
@@ -207,20 +208,25 @@ def _best_estimate(problem: Problem) -> Estimate:
     """The first that describes the cells, or else the most probable."""
     found: list[Estimate] = []
     refusals = []
+    is_simple = has_one_state(equations_of(problem.signed_network))
     for start in _starts(problem):
         try:
             found.append(_settled(problem, start))
         except NO_LAW as refusal:
             refusals.append(refusal)
             continue
-        if not found[-1].misfit:
+        # With one stable state, two moments leave no other regime for a further start to find.
+        is_final = is_simple and set(found[-1].methods) <= {GAUSSIAN, MOMENTS}
+        if is_final or not found[-1].misfit:
             return found[-1]
     if not found and isinstance(refusals[0], SymscmError):
         raise refusals[0]
     if not found:
         raise SymscmError("The readings have no covariance at these rates. Start from others.")
     best = max(found, key=lambda each: each.optimum.log_posterior)
-    return _from_further_starts(best) if all(map(_is_trivially_exact, best.terms)) else best
+    if is_simple or not all(map(_is_trivially_exact, best.terms)):
+        return best
+    return _from_further_starts(best)
 
 
 def _starts(problem: Problem) -> list[Estimate | np.ndarray]:
@@ -235,7 +241,7 @@ def _starts(problem: Problem) -> list[Estimate | np.ndarray]:
 
 
 def _from_further_starts(best: Estimate) -> Estimate:
-    """An exact likelihood can have several maxima, so look further before a fit is called poor."""
+    """A switch's likelihood can have several maxima, so look further before a fit is called poor."""
     problem, unknowns = best.problem, best.problem.unknowns
     cheap = replace(problem, preference=(Candidates.trivially_exact,))
     random = np.random.default_rng(0)  # fixed, so that the same data give the same fit
@@ -255,19 +261,22 @@ def _is_trivially_exact(term: Snapshots) -> bool:
 
 def _settled(problem: Problem, start: Estimate | np.ndarray) -> Estimate:
     """Choose the likelihood and maximise it, in turn, until the choice holds at the optimum."""
-    estimate = start if isinstance(start, Estimate) else None
+    if isinstance(start, Estimate):
+        estimate, point = start, start.optimum.point
+    else:
+        estimate, point = None, start
     for _ in range(MOST_ROUNDS):
-        point = start if estimate is None else estimate.optimum.point
         if estimate is not None and _too_few_under_log(estimate):
-            terms = [replace(term, method=LOG_NORMAL) for term in estimate.terms]
-            return replace(estimate, terms=terms)
+            gaussian = (term for term in estimate.terms if isinstance(term, GaussianSnapshots))
+            return replace(estimate, terms=[replace(term, method=LOG_NORMAL) for term in gaussian])
         terms = problem.terms_at(point)
         optimum = problem.likelihood_of(terms).maximise(point, is_near=estimate is not None)
         estimate = Estimate(problem, terms, optimum)
-        move = optimum.point - point
+        move, point = optimum.point - point, optimum.point
         stayed = move @ optimum.information @ move <= SMALL_MOVE**2 * len(move)
         if stayed or all(isinstance(term, ExactSnapshots) for term in terms):
             break
+    assert estimate is not None
     return estimate
 
 

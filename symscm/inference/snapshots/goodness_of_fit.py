@@ -38,7 +38,9 @@ class Condition:
 
     def __init__(self, terms: Sequence[Snapshots], point: np.ndarray, names: list[str]) -> None:
         self.terms, self.point = terms, point
-        self.places = [[names.index(k) for k in term.readout.measurements] for term in terms]
+        self.places = [
+            np.array([names.index(k) for k in term.readout.measurements]) for term in terms
+        ]
         rows = np.unique(np.concatenate([term.rows for term in terms]))
         self.readings = np.full((len(rows), len(names)), np.nan)
         self.mean, self.covariance = np.zeros(len(names)), np.zeros((len(names), len(names)))
@@ -121,7 +123,8 @@ def _informative(condition: Condition) -> list[int]:
     """The columns that earlier ones do not fix, as a conserved total would."""
     kept: list[int] = []
     for at in np.flatnonzero(condition.varies & ~np.isnan(condition.readings).all(0)):
-        covariance = condition.covariance[np.ix_([*kept, at], [*kept, at])]
+        columns = np.array([*kept, at])
+        covariance = condition.covariance[np.ix_(columns, columns)]
         if _regression(covariance)[1] > REDUNDANT * covariance[-1, -1]:
             kept.append(int(at))
     return kept
