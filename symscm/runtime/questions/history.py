@@ -13,6 +13,10 @@ from .question import Question
 from .readings import Readings
 from .worlds import World
 
+# By how much, in chi-squared, another stable state must fit better than the one that the start leads
+# to. It is odds of a thousand. Short of that, a method weighs the states by their real chances.
+DECISIVE = 14.0
+
 
 def by_stable_state(question: Question) -> Iterator[tuple[np.ndarray, Question]]:
     """The cells of each stable state, with a factual world that starts there."""
@@ -72,4 +76,6 @@ def _likeliest(worlds: list[World], seen: Observations) -> np.ndarray:
     # A reading may have any unit, so the gap between the states sets its least spread.
     variances = variances + (np.ptp(means, axis=0) / 100) ** 2 + (1e-6 * means) ** 2 + 1e-200
     misfits = (seen.table(names) - means) ** 2 / variances + np.log(variances)
-    return np.nansum(misfits, axis=-1).argmin(0)
+    misfits = np.nansum(misfits, axis=-1)
+    misfits[1:] += DECISIVE
+    return misfits.argmin(0)

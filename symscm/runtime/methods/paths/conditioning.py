@@ -18,7 +18,7 @@ from .runs import snapshots_at_time
 SNAPSHOTS = 40_000  # to condition on, where they are affordable
 SNAPSHOTS_FOR_A_DRAW = 200  # where few draws are asked for
 FEWEST_SNAPSHOTS = 2_000
-USUAL_SECONDS = 4.0  # that the first snapshots may take; as much again thrice goes to rare cells
+USUAL_SECONDS = 4.0  # that the first snapshots may take; as much again goes to rare cells
 WANTED_MATCHES = 2000  # their law is then within 0.03 of the true one, 19 times in 20
 FEWEST_TO_GO_BY = 3  # matches, from which to tell how many more snapshots it would take
 MOST_AMOUNTS = 4e7  # in all snapshots: 320 MB
@@ -91,7 +91,7 @@ class _Snapshots:
         settled, spacing = max(world.burn_in for world in worlds), self.ensembles[0].spacing
         each = seconds_for_run(worlds, settled + spacing) - seconds_for_run(worlds, settled)
         room = MOST_AMOUNTS / math.prod(self.amounts.shape[:2])
-        return int(min(3 * USUAL_SECONDS / max(each, 1e-7), room))
+        return int(min(USUAL_SECONDS / max(each, 1e-7), room))
 
     def readings(self) -> np.ndarray:
         """The factual world, measured as the cells were, error included, as (snapshot, reading)."""

@@ -7,7 +7,7 @@ from ...questions.worlds import World
 
 # Nominal seconds for an event, fitted to the simulator's benchmark: a part for the step, a part for
 # each rate that lanes evaluate, and the cost in the tree, which holds for any large network.
-STEP_SECONDS, RATE_SECONDS, TREE_SECONDS = 2e-9, 2.5e-10, 4e-8
+STEP_SECONDS, RATE_SECONDS, TREE_SECONDS = 3e-9, 4e-10, 5e-8
 
 
 def seconds_for_event(equations: Equations) -> float:
