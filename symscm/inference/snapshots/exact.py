@@ -58,6 +58,19 @@ class ExactLaw:
     def _chain(self, point: np.ndarray) -> Chain:
         return Chain(self.readout.equations, [self.readout.setting(point)], self.readout.names)
 
+    def _chains(self, points: np.ndarray) -> list[Chain]:
+        """Points that agree with the first on all that its chain reads share that chain."""
+        first, equations = self._chain(points[0]), self.readout.equations
+        if len(points) == 1:
+            return [first]
+        laws = [reaction.rate for reaction, _ in first.reactions]
+        laws += [equations.outputs[name] for name in first.names if name in equations.outputs]
+        values, differs = self.readout.setting(points).values, np.zeros(len(points), dtype=bool)
+        for name in {*first.names, *(name for law in laws for name in equations.reads(law))}:
+            own = np.broadcast_to(values.get(name, 0), len(points))
+            differs |= own != own[0]
+        return [self._chain(x) if new else first for x, new in zip(points, differs, strict=True)]
+
     def _find_states(self, chain: Chain, most_states: float) -> None:
         limits = Limits(most_states, SOLVES_TO_FIND_STATES * self.most_work + SEARCH_WORK)
         found = equilibrium(chain, limits=limits)
@@ -73,7 +86,7 @@ class ExactLaw:
 
     def solve(self, points: np.ndarray) -> Solution:
         """For (batch, unknown). One factorisation serves a batch that lies close to its first point."""
-        chains = [self._chain(point) for point in points]
+        chains = self._chains(points)
         resolvent, times = self._times(chains[0])
         if times @ resolvent.projection.leak > LARGEST_LOSS:
             self._find_states(chains[0], GROWTH * resolvent.projection.size + FREE_GROWTH)
@@ -82,14 +95,17 @@ class ExactLaw:
         first.check_rates(times / times.sum())
         inside, batch = first.targets >= 0, [times]
         for chain in chains[1:]:
+            if chain is chains[0]:
+                batch.append(times)
+                continue
             # To first order, a change of the generator acts as a source of probability.
             other = first.under(chain)
             flux = (other.rates - first.rates) * times
             source = np.bincount(first.targets[inside], flux[inside], first.size) - flux.sum(0)
             source -= (self._discount(other) - resolvent.rate) * times
-            batch.append(times + resolvent.factors.solve(source) if source.any() else times)
-        named = (chain.amounts(first.states) for chain in chains)
-        amounts = np.array([[each[name] for name in self.readout.names] for each in named])
+            batch.append(times + resolvent.factors.solve(source))
+        named = {chain: chain.amounts(first.states) for chain in set(chains)}
+        amounts = np.array([[named[each][name] for name in self.readout.names] for each in chains])
         return Solution(np.array(batch) / np.sum(batch, -1, keepdims=True), amounts)
 
     def _times(self, chain: Chain) -> tuple[Resolvent, np.ndarray]:
