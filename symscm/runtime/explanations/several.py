@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..errors import SymscmError
-from ..observations import Observations
+from ..observations import Observations, possible
 from ..questions.readings import by_pattern
 from ..questions.worlds import World
 from .prior import Prior
@@ -58,7 +58,7 @@ def _best_fit(
             abs(step).max() < spread / 4
             and np.linalg.norm(directions @ step) < 1 + len(misfit) ** 0.5
         ):
-            return changes
+            return changes if possible(current.equations, current.setting, cell).all() else ()
         logs = logs + step * min(1, LONGEST_STEP / abs(step).max())
         current = changed_world(world, tuple(zip(suspects, logs.tolist(), strict=True)))
     return ()
