@@ -1,0 +1,56 @@
+"""A world that begins where a cell has got to, and not at the initial state."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ..arrays import Array
+from ..equations import Equations
+from ..setting import Setting
+from .forms import Actions, Initial, Reservoir
+from .holds import with_holds
+
+SAME_TOTAL = 1e-6  # relative; a steady state keeps its totals far better than that
+
+
+def restarted(
+    equations: Equations,
+    setting: Setting,
+    actions: Actions,
+    earlier: Actions,
+    state: Mapping[str, Array],
+) -> Setting:
+    """The ``setting`` of ``actions``, begun from a state that was reached under ``earlier`` ones.
+
+    A species that the later actions start afresh with Initial starts as they say, and so do all
+    that share a conserved total with it. Parameters that are defined from initial amounts stay.
+
+    Args:
+        equations: The network.
+        setting: What ``resolve`` makes of ``actions``.
+        actions: The world's own actions.
+        earlier: The actions under which the state was reached.
+        state: Each changing species, as one number or one for each run.
+    """
+    values, changing = setting.values, set(equations.changing)
+    afresh = {
+        name
+        for name in changing & actions.keys()
+        if isinstance(actions[name], Initial) and actions[name] != earlier.get(name)
+    }
+    totals = [total for total in equations.totals if setting.supplied.isdisjoint(total)]
+    for total in totals:
+        gap = sum(weight * (state[name] - values[name]) for name, weight in total.items())
+        if np.any(abs(gap) > SAME_TOTAL * sum(abs(w) * values[name] for name, w in total.items())):
+            afresh.update(total)
+    while joined := [t for t in totals if afresh & t.keys() and t.keys() - afresh]:
+        afresh.update(*joined)
+    moved = {name: state[name] for name in changing - afresh - setting.supplied}
+    held = {
+        name: values[name]
+        for name in changing & actions.keys()
+        if not isinstance(actions[name], Initial | Reservoir)
+    }
+    begun = with_holds(equations, values | moved, held, set(setting.supplied))
+    return replace(setting, values=begun.values)

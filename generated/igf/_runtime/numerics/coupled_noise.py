@@ -1,0 +1,188 @@
+"""The linear noise approximation of several worlds that share each reaction's clock."""
+
+import copy
+import itertools
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+
+from .kinetics import sparse_if_large
+from .linear_noise import LinearNoise
+from .lyapunov import lyapunov
+from .steady_state import settle
+
+MOST_ROUNDS = 12  # of the shared rates and the covariance, which depend on each other
+SETTLED = 0.02  # relative change of an unshared rate; an sd is then good to 1%
+CLEAR_SIGN = 2.5  # standard deviations from zero at which a held species' effect has one sign
+SAME_RATE = 1e-9  # relative
+
+
+class Nested(LinearNoise):
+    """A world in which some species are not its own, but copy those of another, moment by moment."""
+
+    def __init__(self, world: LinearNoise, leader: LinearNoise, copied: Sequence[int]) -> None:
+        kinetics, start = copy.copy(world.kinetics), world.root.copy()
+        kinetics.free = kinetics.free.copy()
+        copied = list(copied)
+        kinetics.free[copied], start[copied] = 0, leader.root[copied]
+        super().__init__(kinetics, settle(kinetics, start))
+        self.copy_link = np.zeros_like(leader.link)
+        self.copy_link[copied] = leader.link[copied]
+        self.drive = world.kinetics.flow(self.root).jacobian[self.independent] @ self.copy_link
+
+
+class CoupledNoise:
+    """The worlds as one Gaussian, in their coordinates side by side. The first is the factual one.
+
+    A reaction with the rates a and a' fires in both worlds at the rate E[min(a, a')]. That is less
+    than the smaller mean, as far as a - a' fluctuates.
+
+    Attributes:
+        means: As (world, species).
+        links: From the coordinates to each world's species, as (world, species, coordinate).
+        covariance: As (coordinate, coordinate).
+    """
+
+    def __init__(self, worlds: Sequence[LinearNoise], whole: bool = True) -> None:
+        """``whole`` says that the amounts are counts, so that they differ by whole numbers."""
+        self.worlds, self.whole = worlds, whole
+        edges = np.cumsum([0, *(len(world.independent) for world in worlds)])
+        self.blocks = [slice(*ends) for ends in itertools.pairwise(edges)]
+        self.jacobian = np.zeros((edges[-1], edges[-1]))
+        self.links = np.zeros((len(worlds), len(worlds[0].root), edges[-1]))
+        for at, (world, own) in enumerate(zip(worlds, self.blocks, strict=True)):
+            self.jacobian[own, own], self.links[at, :, own] = world.jacobian, world.link
+            if isinstance(world, Nested):
+                self.jacobian[own, self.blocks[0]] = world.drive
+                self.links[at, :, self.blocks[0]] = world.copy_link
+        # A nested world has no corrected mean, so beside one the others go without it too.
+        self.nested = any(isinstance(world, Nested) for world in worlds)
+        self.means = np.array([world.root if self.nested else world.mean for world in worlds])
+        self.covariance = worlds[0].covariance if len(worlds) == 1 else self._solve()
+
+    def _solve(self) -> np.ndarray:
+        pairs = list(itertools.combinations(range(len(self.worlds)), 2))
+        rates = [abs(world.flow.rates) for world in self.worlds]
+        self.unshared = {(i, j): abs(rates[i] - rates[j]) for i, j in pairs}
+        # A rate this small adds a hundredth of a molecule squared to any variance.
+        slowest = min(world.steady.relaxation_rate for world in self.worlds)
+        slack = SAME_RATE * rates[0] + (SETTLED * slowest if self.whole else 0)
+        for _ in range(MOST_ROUNDS):
+            covariance, before = self._covariance(), self.unshared
+            self.unshared = {pair: self._mean_gap(pair, covariance) for pair in pairs}
+            changes = (self.unshared[pair] - (1 + SETTLED) * before[pair] for pair in pairs)
+            if all((change <= slack).all() for change in changes):
+                break
+        return covariance
+
+    def _covariance(self) -> np.ndarray:
+        if not self.nested:
+            first, second = self.worlds
+            cross = lyapunov(first.jacobian, self.shared_diffusion(0, 1), second.jacobian)
+            return np.block([[first.covariance, cross], [cross.T, second.covariance]])
+        places = range(len(self.worlds))
+        diffusion = np.block([[self.shared_diffusion(i, j) for j in places] for i in places])
+        return lyapunov(self.jacobian, diffusion)
+
+    def shared_diffusion(self, first: int, second: int) -> np.ndarray:
+        """S diag(shared rates) S', between the coordinates of two worlds."""
+        one, other = self.worlds[first], self.worlds[second]
+        rates, other_rates = one.flow.rates, other.flow.rates
+        gap = self.unshared[min(first, second), max(first, second)] if first != second else 0
+        shared = ((abs(rates) + abs(other_rates) - gap) / 2).clip(0) * (rates * other_rates > 0)
+        for own, opposite in ((one.kinetics, other.kinetics), (other.kinetics, one.kinetics)):
+            for row, state in enumerate(own.pushed):
+                if state not in opposite.pushed:  # an instant exit has no counterpart
+                    shared = shared * (own.pushed_steps[row] >= 0)
+        steps, other_steps = (world.kinetics.parts.steps for world in (one, other))
+        noise = (steps * (shared * one.kinetics.parts.noisy)) @ other_steps.T
+        noise = noise.toarray() if sparse.issparse(noise) else noise
+        noise = one.kinetics.effect(one.flow.route, noise)
+        noise = other.kinetics.effect(other.flow.route, noise.T).T
+        return noise[np.ix_(one.independent, other.independent)]
+
+    @cached_property
+    def _gradients(self) -> list[Any]:
+        """Of each world's rates by the species."""
+        return [sparse_if_large(world.kinetics.rate_gradients(world.root)) for world in self.worlds]
+
+    def _mean_gap(self, pair: tuple[int, int], covariance: np.ndarray) -> np.ndarray:
+        """E|a - a'| for each reaction."""
+        one, other = (self.worlds[at] for at in pair)
+        gap = abs(other.flow.rates) - abs(one.flow.rates)
+        if one.kinetics.pushed or other.kinetics.pushed:
+            return abs(gap)
+        first, second = (self._gradients[at] @ self.links[at] for at in pair)
+        gaussian = _mean_size(gap, _variances(second - first, covariance))
+        # A difference of a molecule or so is mostly zero, and far from Gaussian. Then the gap is no
+        # more than the sum of what each species adds to it.
+        effect = other.root - one.root
+        variances = _variances(self.links[pair[1]] - self.links[pair[0]], covariance)
+        sizes = _mean_size(effect, variances)
+        if self.whole:
+            sizes = np.clip(effect**2 + variances, abs(effect), sizes)
+        if pair == (0, 1):
+            sizes = np.where(self.effect_signs == 0, sizes, abs(effect))
+        gradients = self._gradients[pair[1]]
+        bound = abs(gap - gradients @ effect) + abs(gradients) @ sizes
+        return np.maximum(np.minimum(gaussian, bound), abs(gap))
+
+    @cached_property
+    def influences(self) -> tuple[np.ndarray, np.ndarray]:
+        """Whether more of a coordinate of the first world can raise, and lower, each other one."""
+        first = self.worlds[0]
+        steps = first.kinetics.parts.steps[first.independent]
+        gradients = [each @ sparse_if_large(first.link) for each in self._gradients[:2]]
+        faster, slower = (sum((sign * each > 0) * 1.0 for each in gradients) for sign in (1, -1))
+        gains, losses = (steps > 0) * 1.0, (steps < 0) * 1.0
+        both = gains @ faster + losses @ slower, gains @ slower + losses @ faster
+        raises, lowers = (m.toarray() if sparse.issparse(m) else m for m in both)
+        others = ~np.eye(len(raises), dtype=bool)
+        return (raises > 0) & others, (lowers > 0) & others
+
+    @cached_property
+    def effect_signs(self) -> np.ndarray:
+        """For each species 1 if it is never less in the second world, -1 if never more, or else 0.
+
+        Two coupled counts cannot cross, as long as everything that acts on them pushes one way.
+        """
+        first, second = self.worlds[:2]
+        effect, independent = second.root - first.root, first.independent
+        pushed = first.kinetics.pushed or second.kinetics.pushed
+        if not len(independent) or pushed or first.kinetics.parts is not second.kinetics.parts:
+            return np.zeros(len(effect))
+        offset = effect - first.link @ effect[independent]  # from a change of the totals
+        offset[abs(offset) <= SAME_RATE * first.steady.peaks.max()] = 0
+        gap = second.kinetics.rates(first.root + offset) - first.flow.rates
+        direct = np.sign(gap) * ~(abs(gap) <= SAME_RATE * abs(first.flow.rates))
+        pushes = first.kinetics.parts.steps[independent] * direct
+        held = second.kinetics.free[independent] == 0
+        reach = CLEAR_SIGN * first.sd[independent]
+        up = np.where(held, effect[independent] > -reach, (pushes > 0).sum(1) > 0)
+        down = np.where(held, effect[independent] < reach, (pushes < 0).sum(1) > 0)
+        raises, lowers = self.influences
+        while True:
+            more_up = up | ~held & (raises @ up | lowers @ down)
+            more_down = down | ~held & (raises @ down | lowers @ up)
+            if (more_up == up).all() and (more_down == down).all():
+                break
+            up, down = more_up, more_down
+        along, against = first.link > 0, first.link < 0
+        rises = along @ up | against @ down | (offset > 0)
+        falls = along @ down | against @ up | (offset < 0)
+        return rises * 1.0 - falls
+
+
+def _variances(gradients: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    return np.asarray((sparse_if_large(gradients) @ covariance) * gradients).sum(-1).clip(0)
+
+
+def _mean_size(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """E|x| of a Gaussian x."""
+    width = np.sqrt(2 * variance) + 1e-300
+    with np.errstate(over="ignore"):
+        score = mean / width
+        return mean * special.erf(score) + width * np.exp(-(score**2)) / np.sqrt(np.pi)

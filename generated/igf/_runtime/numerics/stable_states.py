@@ -1,0 +1,112 @@
+"""Looks for stable states besides the one that the initial state leads to."""
+
+import functools
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from ..equations import Equations
+from .kinetics import Kinetics, stoichiometry
+from .roots import growth_rates, newton
+from .steady_state import SteadyState
+
+MOST_SEARCHED_SPECIES = 200
+STARTS = 32
+
+
+def can_be_searched(kinetics: Kinetics) -> bool:
+    return len(kinetics.species) <= MOST_SEARCHED_SPECIES
+
+
+@functools.lru_cache(maxsize=64)
+def has_one_state(equations: Equations) -> bool:
+    """Whether the structure alone rules out a second stable state: linear pools, and no loop."""
+    parts = stoichiometry(equations, tuple(equations.changing), ())
+    if parts.variable_steps:
+        return False
+    pool_of = dict(zip(parts.species, parts.pool_of, strict=True))
+    changed = {r.name: {pool_of[s] for s in r.change if s in pool_of} for r in parts.reactions}
+    edges = []
+    for (reaction, species), slope in equations.slopes.items():
+        for pool in changed.get(reaction, ()):
+            if pool_of[species] != pool:
+                edges.append((pool_of[species], pool))
+            elif any(pool_of.get(name) == pool for name in equations.reads(slope)):
+                return False
+    count = len(set(parts.pool_of))
+    graph = sparse.coo_array(
+        (np.ones(len(edges)), np.reshape(edges, (-1, 2)).astype(int).T), (count, count)
+    )
+    return bool(csgraph.connected_components(graph, connection="strong")[0] == count)
+
+
+def other_stable_states(kinetics: Kinetics, steady: SteadyState) -> list[np.ndarray]:
+    """The distinct stable states that widely scattered starts, with the same totals, lead to."""
+    independent, link = kinetics.reduced(steady.live, steady.amounts)
+    if not len(independent):
+        return []
+    with np.errstate(all="ignore"):
+        ends = relaxed(kinetics, _scattered(kinetics, steady), steady)
+        ends = ends[~same_state(ends, steady.amounts, steady)]
+        if not len(ends):
+            return []
+        roots, converged = newton(kinetics, ends, steady.live, steady.peaks)
+    states = [steady.amounts]
+    for root in roots[converged]:
+        new = not same_state(np.array(states), root, steady).any()
+        if new and (growth_rates(kinetics.flow(root).jacobian[independent] @ link) < 0).all():
+            states.append(root)
+    return states[1:]
+
+
+def same_state(states: np.ndarray, state: np.ndarray, steady: SteadyState) -> np.ndarray:
+    return (abs(states - state) <= 1e-3 * abs(state) + 1e-6 * steady.peaks).all(-1)
+
+
+def _scattered(kinetics: Kinetics, steady: SteadyState) -> np.ndarray:
+    """Move along each free direction in turn, mostly to near one end of its range."""
+    independent, link = kinetics.reduced(steady.live, steady.amounts)
+    random = np.random.default_rng(0)  # fixed, so that a network always gets the same verdict
+    states = np.tile(steady.amounts, (STARTS, 1))
+    for at in np.concatenate([random.permutation(len(independent)) for _ in range(2)]):
+        direction = link[:, at]
+        room = states / abs(direction)
+        down = room[:, direction > 0].min(-1)
+        own_scale = random.random(STARTS) < 0.5
+        scale = np.where(own_scale, steady.peaks[independent[at]], steady.peaks.max())
+        if (direction < 0).any():
+            span = down + room[:, direction < 0].min(-1)
+        else:
+            span = scale * 10 ** random.uniform(-2, 3, STARTS)
+        share = random.beta(0.3, 0.3, STARTS).clip(1e-3, 1 - 1e-3)
+        if kinetics.parts.signed[independent[at]]:
+            share *= random.choice([-1, 1], STARTS)
+        states += np.outer(span * share - down, direction)
+    return states
+
+
+def relaxed(
+    kinetics: Kinetics,
+    states: np.ndarray,
+    steady: SteadyState,
+) -> np.ndarray:
+    """Implicit Euler steps that grow while they stay positive: a cheap, batched stand-in for the ODE."""
+    independent, link = kinetics.reduced(steady.live, steady.amounts)
+    fastest = abs(kinetics.flow(states).jacobian).max((-2, -1)) + steady.relaxation_rate
+    step = 1 / np.nan_to_num(fastest, nan=1)
+    for _ in range(120):
+        flow = kinetics.flow(states)
+        drift = flow.jacobian[:, independent] @ link
+        matrix = np.eye(len(independent)) / step[:, None, None] - drift
+        usable = np.linalg.slogdet(matrix)[0] > 0  # or the step would run against an unstable mode
+        matrix[~usable] = np.eye(len(independent))
+        moves = np.linalg.solve(matrix, flow.drift[:, independent, None])[..., 0] @ link.T
+        moved = states + moves
+        taken = usable & np.isfinite(moved).all(-1)
+        taken &= ~kinetics.negative(moved, 1e-12 * steady.peaks).any(-1)
+        states = np.where(taken[:, None], np.where(kinetics.negative(moved), 0, moved), states)
+        step = np.where(taken, np.minimum(2 * step, 1e6 / steady.relaxation_rate), step / 4)
+        if same_state(states, steady.amounts, steady).all():
+            break
+    return states

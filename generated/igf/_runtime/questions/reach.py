@@ -1,0 +1,56 @@
+"""What an intervention can and cannot reach."""
+
+import functools
+from collections import defaultdict
+
+from ..equations import Equations, Reaction
+from .worlds import World
+
+
+def sources_of(equations: Equations, reaction: Reaction) -> list[str]:
+    """The names that decide when a reaction fires, and what it does."""
+    steps = (step for step in reaction.change.values() if callable(step))
+    read = (name for law in (reaction.rate, *steps) for name in equations.reads(law))
+    return [*read, *reaction.needs]
+
+
+def reached(factual: World, other: World, later: bool = False) -> set[str]:
+    """The species that can differ between two worlds which share every random clock.
+
+    An intervention that begins ``later`` can matter even where it restates the initial state.
+    """
+    equations, first, second = factual.equations, factual.setting, other.setting
+    found = {name for name in equations.values if first.values[name] != second.values[name]}
+    found |= (first.held ^ second.held) | (first.pushed ^ second.pushed)
+    if later:
+        found |= {name for name, x in other.actions.items() if factual.actions.get(name) != x}
+    pinned = (first.held & second.held) - found
+    onward: dict[str, set[str]] = defaultdict(set)
+    for reaction in equations.reactions:
+        for name in sources_of(equations, reaction):
+            onward[name].update(reaction.change)
+    for event in equations.events:
+        for law in (event.trigger, *event.assignments.values()):
+            for name in equations.reads(law):
+                onward[name].update(event.assignments)
+    for pool in equations.pools:  # a held state passes molecules on
+        if not (first.pushed | second.pushed).isdisjoint(pool):
+            for name in pool:
+                onward[name].update(pool)
+    pending = list(found)
+    while pending:
+        new = onward[pending.pop()] - found - (pinned - first.pushed)
+        found |= new
+        pending += new
+    return (found - pinned) & set(equations.species)
+
+
+@functools.lru_cache(maxsize=64)
+def moved_names(factual: World, other: World, timed: bool) -> set[str]:
+    """The species and outputs that can differ between the two worlds."""
+    equations, species = factual.equations, reached(factual, other, timed)
+    before, after = factual.setting.values, other.setting.values
+    sources = species | {name for name in equations.values if before[name] != after[name]}
+    return species | {
+        name for name, law in equations.outputs.items() if sources & {*equations.reads(law)}
+    }

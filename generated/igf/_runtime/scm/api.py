@@ -1,0 +1,208 @@
+"""The calls of scm.py. Their arguments are documented there."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import SymscmError, check_count, listing, unknown_name
+from ..interventions import Actions, Do, both_worlds, by_names, value_of
+from ..model import Model
+from ..observations import Noise, completed, read_observations
+from ..questions.draws import compact
+from ..verdicts import Outcome
+from . import abduction as steps
+from .abduction import SVI_STEPS, Counterfactual
+from .assignments import Assignment, tensor
+from .evaluation import evaluate
+from .mechanisms import METHODS, Intervened, Mechanisms
+from .models import amounts_as_sites, noise_as_sites
+from .noise import generator_for
+from .particles import Abduction
+from .per_cell import alike_cells, for_each, has_vectors, in_order, longest
+from .totals import Amounts
+
+
+class StructuralModel:
+    """A network's mechanisms, and the methods that work from its reactions."""
+
+    def __init__(self, mechanisms: Mechanisms) -> None:
+        self.mechanisms = mechanisms
+
+    @functools.cached_property
+    def _model(self) -> Model:
+        equations = self.mechanisms.network
+        return Model(equations, lambda world: self.mechanisms)
+
+    def model(self, do: Do | None) -> Amounts:
+        return amounts_as_sites(self.mechanisms.under(do, "gaussian"))
+
+    def generative_model(self, do: Do | None) -> Amounts:
+        return amounts_as_sites(self.mechanisms.under(do, "quantile"))
+
+    def structural_model(self, do: Do | None, method: str) -> Amounts:
+        return noise_as_sites(self.mechanisms.under(do, method))
+
+    def means(self, do: Do | None) -> Amounts:
+        scm = self.mechanisms.under(do, "gaussian")
+        return evaluate(scm, lambda name, assignment: assignment.mean)
+
+    def assign(self, noise: Mapping[Any, Any], do: Do | None, method: str) -> Amounts:
+        given, used = by_names(noise), set()
+
+        def draw(name: str, assignment: Assignment) -> Tensor:
+            if name not in given or not tensor(given[name]).isfinite().all():
+                raise SymscmError(
+                    f"The noise of {name} is missing or not finite. Give 0 for its median."
+                )
+            used.add(name)
+            return assignment.assign(tensor(given[name]))
+
+        scm = self.mechanisms.under(do, method)
+        known = [*scm.equations.species, *self.mechanisms.block_of]
+        unknown = given.keys() - set(known)
+        if unknown and not scm.edited:  # an edited model may have sites of its own
+            raise unknown_name(unknown.pop(), "species", known)
+        amounts = evaluate(scm, draw)
+        if unknown := unknown - used:
+            raise unknown_name(unknown.pop(), "site", used)
+        return amounts
+
+    def abduct(
+        self,
+        observed: Mapping[Any, Any],
+        draws: int,
+        method: str,
+        seed: Any,
+        noise: Noise,
+        given: Do | None,
+        inference: str,
+        svi_steps: int = SVI_STEPS,
+    ) -> Abduction:
+        check_count("draws", draws)
+        scm = self._for_draws(given, method, per_cell=True)
+        seen = read_observations(scm.equations.readable, observed, noise)
+        _check_data_have_no_gradient(observed)
+        seen = completed(scm.equations, scm.setting, seen)
+        return steps.abduct(scm, seen, draws, generator_for(seed), inference, svi_steps)
+
+    def predict(
+        self, abduction: Abduction, do: Do | None, method: str, seed: Any
+    ) -> Counterfactual:
+        scm = self._for_draws(do, method, per_cell=True)
+        return steps.predict(scm, abduction, generator_for(seed))
+
+    def sample(self, draws: int, do: Do | None, method: str, seed: Any) -> Amounts:
+        check_count("draws", draws)
+        random, actions = generator_for(seed), by_names(do)
+        if self._runs_directly(method, actions):
+            return steps.sample(self._for_draws(do, method, per_cell=False), draws, random)
+        places, parts = [], []
+        for rows, (own,) in alike_cells(draws, actions):
+            (world,) = self._model.sample(len(rows), own, method, random).worlds
+            places.append(rows)
+            parts.append({name: _tensor_of(x, (1, len(rows)))[0] for name, x in world.items()})
+        return in_order(parts, places)
+
+    def counterfactual(
+        self,
+        observed: Mapping[Any, Any],
+        do: Do | None,
+        draws: int,
+        method: str,
+        seed: Any,
+        noise: Noise,
+        given: Do | None,
+        inference: str,
+        **options: Any,
+    ) -> Counterfactual:
+        """``options`` are further arguments of ``Model.counterfactual``; None leaves one out."""
+        random, before, after = generator_for(seed), by_names(given), by_names(do)
+        options = {name: value for name, value in options.items() if value is not None}
+        if self._runs_directly(method, before, after):
+            if options:
+                raise SymscmError(
+                    f"The method {method} takes no {listing(options)}. Leave method out."
+                )
+            before, after = both_worlds(self.mechanisms.network, before, after)
+            abduction = self.abduct(observed, draws, method, random, noise, before, inference)
+            return self.predict(abduction, after, method, random)
+        ask: Callable[..., Outcome] = functools.partial(
+            self._model.counterfactual,
+            draws=draws,
+            method=method,
+            seed=random,
+            noise=noise,
+            inference=inference,
+            **options,
+        )
+        _check_data_have_no_gradient(observed)
+        if has_vectors(before, after):
+            return self._by_groups(ask, observed, before, after, draws)
+        outcome = ask(observed, after, given=before)
+        return _as_tensors(outcome, (outcome.cells, draws))
+
+    def _by_groups(
+        self, ask: Callable[..., Outcome], observed: Any, given: Actions, do: Actions, draws: int
+    ) -> Counterfactual:
+        """Ask once for each group of cells that have the same values of ``given`` and ``do``."""
+        seen = read_observations(self.mechanisms.network.readable, observed, 0.0)
+        cells = max(seen.cells, longest(given, do))
+        columns = {name: for_each(name, values, cells) for name, values in seen.values.items()}
+        places, parts = [], []
+        for rows, (own_given, own_do) in alike_cells(cells, given, do):
+            outcome = ask({name: x[rows] for name, x in columns.items()}, own_do, given=own_given)
+            places.append(rows)
+            parts.append(_as_tensors(outcome, (len(rows), draws)))
+        factual = in_order([part.factual for part in parts], places)
+        sizes = in_order([{"size": part.effective_size} for part in parts], places)["size"]
+        methods = dict.fromkeys(name for part in parts for name in part.method.split("+"))
+        return Counterfactual(in_order(parts, places), factual, sizes, "+".join(methods))
+
+    def _runs_directly(self, method: str, *actions: Actions) -> bool:
+        """Whether the mechanisms answer by themselves. The library's route takes only plain numbers."""
+        if method in METHODS:
+            edited = bool(self.mechanisms.edits.mechanisms())
+            return edited or has_vectors(*actions) or _has_gradient(*actions)
+        self.mechanisms.edits.check_reactions_are_current(method)
+        if _has_gradient(*actions):
+            raise _no_gradient(method)
+        return False
+
+    def _for_draws(self, do: Do | None, method: str, per_cell: bool) -> Intervened:
+        scm = self.mechanisms.under(do, method, per_cell)
+        if scm.counts and scm.requires_grad and torch.is_grad_enabled():
+            raise _no_gradient(method)
+        return scm
+
+
+def _no_gradient(method: str) -> SymscmError:
+    return SymscmError(
+        f"The draws of method={method!r} have no gradient, and a value in do or given requires one. Use "
+        "method='gaussian' or twin_model of pyro_model.py, or detach the value."
+    )
+
+
+def _has_gradient(*tables: Mapping[Any, Any]) -> bool:
+    values = (value_of(value) for table in tables for value in table.values())
+    return torch.is_grad_enabled() and any(x.requires_grad for x in values if torch.is_tensor(x))
+
+
+def _check_data_have_no_gradient(observed: Any) -> None:
+    if isinstance(observed, Mapping) and _has_gradient(observed):
+        raise SymscmError(
+            "No gradient reaches what was observed. Detach it, or condition twin_model of pyro_model.py."
+        )
+
+
+def _as_tensors(outcome: Outcome, shape: tuple[int, int]) -> Counterfactual:
+    factual, other = ({k: _tensor_of(x, shape) for k, x in each.items()} for each in outcome.worlds)
+    return Counterfactual(other, factual, tensor(outcome.support).expand(shape[0]), outcome.method)
+
+
+def _tensor_of(values: np.ndarray, shape: tuple[int, int]) -> Tensor:
+    """It shares the array's memory where it may."""
+    return torch.from_numpy(np.require(compact(values), float, "W")).expand(shape)

@@ -1,0 +1,3 @@
+from torch import Tensor
+
+Value = float | Tensor

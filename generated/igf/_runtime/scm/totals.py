@@ -1,0 +1,65 @@
+"""Conserved totals. The last species of each follows from the total and the others."""
+
+import functools
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from ..equations import Equations
+from .assignments import tensor
+
+Amounts = dict[str, Tensor]
+Weights = Mapping[str, float]
+
+
+@functools.lru_cache(maxsize=64)
+def dependents(equations: Equations) -> dict[str, Weights]:
+    """The weights of each total, under the species that follows from it."""
+    return {list(weights)[-1]: weights for weights in equations.totals}
+
+
+@functools.lru_cache(maxsize=64)
+def _totals_by_species(equations: Equations) -> dict[str, list[Weights]]:
+    found: dict[str, list[Weights]] = {}
+    for weights in equations.totals:
+        for name in weights:
+            found.setdefault(name, []).append(weights)
+    return found
+
+
+def total_of(weights: Weights, amounts: Mapping[str, Tensor]) -> Tensor:
+    return sum(weight * amounts[name] for name, weight in weights.items())
+
+
+def remainder(total: Tensor, weights: Weights, amounts: Mapping[str, Tensor]) -> Tensor:
+    """What is left of a total once those of its species that are in ``amounts`` are counted."""
+    for name, weight in weights.items():
+        if name in amounts:
+            total = torch.sub(total, amounts[name], alpha=weight)
+    return total
+
+
+def limits(
+    equations: Equations, start: Mapping[str, Tensor], name: str, earlier: Mapping[str, Tensor]
+) -> tuple[Tensor, Tensor]:
+    """The least and the most of a species that leave no other species negative.
+
+    Args:
+        equations: The network.
+        start: The initial amounts, which fix the totals.
+        name: The species.
+        earlier: The amounts that are already known.
+    """
+    least, most = tensor(0), tensor(math.inf)
+    for weights in _totals_by_species(equations).get(name, ()):
+        later = [weight for s, weight in weights.items() if s != name and s not in earlier]
+        if min(later, default=0) < 0:
+            continue  # a later species can make up for any amount
+        bound = remainder(total_of(weights, start), weights, earlier) / weights[name]
+        if weights[name] > 0:
+            most = most.minimum(bound)
+        else:
+            least = least.maximum(bound)
+    return least, most.maximum(least)

@@ -1,0 +1,60 @@
+"""The simulated cells that resemble an observed one."""
+
+import numpy as np
+
+from ...numerics.lyapunov import matrix_root
+
+ENOUGH_MATCHES = 100  # with fewer, the noise of the matches is worse than the bias of neighbours
+NEIGHBOURS = 600  # and 20 more for each reading, since each adds a slope to the local regression
+PROBES = 20  # of the most outlying runs, which show how lonely an ordinary cell can be
+
+
+class Neighbourhood:
+    """Finds the runs whose readings equal, or else lie nearest to, those of a cell."""
+
+    def __init__(self, readings: np.ndarray) -> None:
+        self.readings, self.centre = readings, readings.mean(0)
+        centred = readings - self.centre
+        self.scale = readings.std(0)
+        varying = self.scale > 1e-9 * abs(self.centre)
+        root = matrix_root(centred[:, varying].T @ centred[:, varying] / len(readings))
+        self.whiten = np.zeros((readings.shape[1], root.shape[1]))
+        scale = self.scale[varying]
+        self.whiten[varying] = (np.linalg.pinv(root / scale[:, None]) / scale).T
+        self.colour = np.zeros(self.whiten.shape)
+        self.colour[varying] = root
+        self.points = centred @ self.whiten
+        self.norms = (self.points**2).sum(-1)
+        # A cell is supported if it is no lonelier than the loneliest of the runs themselves.
+        probes = np.argsort(self.norms)[-PROBES:]
+        self.reach = np.median(
+            [self._loneliness(self._distances(self.points[at])) for at in probes]
+        )
+
+    def _distances(self, point: np.ndarray) -> np.ndarray:
+        return self.norms - 2 * self.points @ point + point @ point
+
+    @staticmethod
+    def _loneliness(distances: np.ndarray) -> float:
+        rank = min(10, len(distances) - 1)
+        return float(np.partition(distances, rank)[rank])
+
+    def around(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Rows of runs, and their offsets from the cell unless they match it exactly."""
+        point = (values - self.centre) @ self.whiten
+        unexplained = abs(self.colour @ point + self.centre - values)
+        never_varies = unexplained > 1e-6 * (self.scale + abs(self.centre))
+        distances = self._distances(point)
+        matches = np.flatnonzero(distances < 1e-9)
+        if len(matches) >= min(ENOUGH_MATCHES, len(distances)) and not never_varies.any():
+            return matches, None
+        size = NEIGHBOURS + 20 * len(point)
+        if (
+            never_varies.any()
+            or len(distances) < size
+            or self._loneliness(distances) > 1.5 * self.reach + 1e-9
+        ):
+            return matches[:0], None
+        # Counts often tie, and a cut through a tie would favour runs by their number only.
+        rows = np.flatnonzero(distances <= np.partition(distances, size - 1)[size - 1] + 1e-9)
+        return rows, self.points[rows] - point

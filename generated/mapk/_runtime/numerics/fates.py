@@ -1,0 +1,135 @@
+"""Whether chance can lead a cell elsewhere than the rate equations do: to extinction, or a border."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..errors import listing
+from .kinetics import Kinetics
+from .linear_noise import LinearNoise
+from .lyapunov import pseudo_inverse
+from .stable_states import relaxed, same_state
+from .steady_state import SteadyState
+
+FEW = 100  # molecules; a lineage of more that grows at all is as good as safe
+NEGLIGIBLE_CHANCE = 1e-3
+SAFE_FROM_ZERO = 8.0  # standard deviations, which take far over a million relaxation times
+TRICKLE = 0.05  # of the usual supply; with less, a stay at zero lasts long enough to matter
+# A state this many standard deviations away has its border at least about half as far, where the
+# chance of a visit is far below once in a million relaxation times.
+FAR_APART = 20.0
+NUDGE = 4.0  # standard deviations of a Poisson count, by which states on the way are disturbed
+NUDGES = 8  # of each state
+MOST_WAYPOINTS = 6
+
+
+def doubtful_fate(linear: LinearNoise, other_states: list[np.ndarray]) -> str:
+    """Why cells may not end near this steady state; empty if they do."""
+    kinetics, steady = linear.kinetics, linear.steady
+    if len(lost := np.union1d(may_die_out(kinetics, steady), _exposed_to_loss(linear))):
+        return f"{listing(np.array(kinetics.species)[lost], 3)} may die out by chance"
+    if other_states and (_nearest(linear, other_states) < FAR_APART or not _returns(linear)):
+        return "there are several stable states, and chance decides between them"
+    return ""
+
+
+def may_escape(linear: LinearNoise, other_states: list[np.ndarray]) -> bool:
+    """Whether cells that are near this steady state may leave it for good, however rarely."""
+    if other_states and _nearest(linear, other_states) < FAR_APART:
+        return True
+    return bool(len(_exposed_to_loss(linear)))
+
+
+def _nearest(linear: LinearNoise, states: list[np.ndarray]) -> float:
+    """The distance to the nearest of some states, in standard deviations."""
+    gaps = np.array(states) - linear.root
+    own = gaps[:, linear.independent]
+    gaussian = ((own @ pseudo_inverse(linear.covariance)) * own).sum(-1)
+    # Noise grows on the way to a state with more molecules, so there this is the safer measure.
+    poisson = (2 * gaps**2 / (np.array(states) + linear.root + 1e-300)).sum(-1)
+    return float(np.sqrt(np.minimum(gaussian, poisson).min()))
+
+
+def _waypoints(kinetics: Kinetics, steady: SteadyState) -> np.ndarray:
+    path = np.array([kinetics.start]) if steady.waypoints is None else steady.waypoints
+    return np.concatenate([path, [steady.amounts]])
+
+
+def _returns(linear: LinearNoise) -> bool:
+    """Whether states on the way, and at its end, still lead to the root once noise disturbs them."""
+    kinetics, steady = linear.kinetics, linear.steady
+    path = _waypoints(kinetics, steady)
+    path = path[~same_state(path, steady.amounts, steady)]
+    path = path[:: len(path) // MOST_WAYPOINTS + 1]
+    independent, link = kinetics.reduced(steady.live, steady.amounts)
+    random = np.random.default_rng(0)  # fixed, so that a network always gets the same verdict
+    states = np.repeat(path, NUDGES, axis=0)
+    signs = random.choice([-1, 1], (len(states), len(independent)))
+    moves = (NUDGE * signs * np.sqrt(states[:, independent] + 1)) @ link.T
+    around = 2 * NUDGE * np.concatenate([linear.axes, -linear.axes])
+    states = np.concatenate([states, np.tile(steady.amounts, (len(around), 1))])
+    moves = np.concatenate([moves, around])
+    for row in range(len(independent)):  # no nudge takes away more than is there
+        limit = states[:, independent[row]] + moves[:, independent[row]]
+        moves -= np.outer(limit.clip(max=0), link[:, row])
+    with np.errstate(all="ignore"):
+        room = np.where(states + moves < -1e-9, states / -moves, 1).min(-1, keepdims=True)
+        ends = relaxed(kinetics, (states + room * moves).clip(0), steady)
+    return bool(same_state(ends, steady.amounts, steady).all())
+
+
+def may_die_out(kinetics: Kinetics, steady: SteadyState) -> np.ndarray:
+    """The species that are there at the steady state, but could be lost while they are still few."""
+    counts = (kinetics.free > 0) & (steady.peaks > 0) & ~kinetics.parts.signed
+    tried = set()
+    for state in _waypoints(kinetics, steady):
+        scarce = counts & (state < FEW)
+        if not scarce.any() or scarce.tobytes() in tried:
+            continue
+        tried.add(scarce.tobytes())
+        for lost in _siphons(kinetics, steady, scarce):
+            growing = state[lost].sum() < steady.amounts[lost].sum() / 2
+            if growing and _may_be_lost(kinetics, state, lost):
+                return np.flatnonzero(lost & (steady.amounts > 0))
+    return np.zeros(0, dtype=int)
+
+
+def _exposed_to_loss(linear: LinearNoise) -> np.ndarray:
+    """The species that fluctuations around the steady state can take to a zero that lasts."""
+    exposed = (linear.sd > 0) & (linear.root < SAFE_FROM_ZERO * linear.sd)
+    siphons = _siphons(linear.kinetics, linear.steady, exposed & ~linear.kinetics.parts.signed)
+    return np.flatnonzero(next(siphons, []))
+
+
+def _siphons(kinetics: Kinetics, steady: SteadyState, scarce: np.ndarray) -> Iterator[np.ndarray]:
+    """Sets of scarce species that, once they are all gone, would hardly be made again."""
+    if not scarce.any():
+        return
+    whole_totals = [total for total in kinetics.parts.totals if scarce[total].all()]
+    # A total cannot vanish, so one of its species stays: the fullest, or the emptiest.
+    for staying in (np.argmax, np.argmin) if whole_totals else (np.argmax,):
+        absent = scarce.copy()
+        absent[[total[staying(steady.amounts[total])] for total in whole_totals]] = False
+        while absent.any() and (made := _made(kinetics, steady, absent)).any():
+            absent &= ~made
+        if (steady.amounts[absent] > 0).any():
+            yield absent
+
+
+def _made(kinetics: Kinetics, steady: SteadyState, absent: np.ndarray) -> np.ndarray:
+    """Those of the absent species that the others go on making, at more than a trickle."""
+    steps = kinetics.parts.steps
+    with np.errstate(all="ignore"):
+        # Twice one molecule lets a dimerisation fire.
+        without = kinetics.rates(np.where(absent, 0, np.maximum(steady.peaks, 2)))
+    from_outside = ~(absent @ (steps < 0)).astype(bool)
+    usual = np.maximum(kinetics.rates(steady.amounts), 0) * from_outside
+    gains = (steps > 0) * 1.0
+    return absent & (gains @ (np.nan_to_num(without) - TRICKLE * usual) > 0)
+
+
+def _may_be_lost(kinetics: Kinetics, state: np.ndarray, lost: np.ndarray) -> bool:
+    """Whether their sum, as a branching process, dies out with more than a negligible chance."""
+    steps, rates = lost @ kinetics.parts.steps, kinetics.rates(state)
+    births, deaths = steps.clip(0) @ rates, -steps.clip(max=0) @ rates
+    return bool(deaths >= births or (deaths / births) ** state[lost].sum() > NEGLIGIBLE_CHANCE)

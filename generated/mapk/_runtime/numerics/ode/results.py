@@ -1,0 +1,29 @@
+"""What the solver returns and raises."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...errors import SymscmError
+
+
+class TooManyStepsError(SymscmError):
+    """A path has used up its steps before the last time."""
+
+
+class Memory(NamedTuple):
+    """What paths carry from one stretch of time to the next, for each cell and direction."""
+
+    steps: np.ndarray  # (lane,): how many have been tried so far
+    last_event: np.ndarray  # (lane,): when one was last executed, or -inf
+    last_due: np.ndarray  # (lane,): when the last of those that wait is due, or -inf
+    rows: np.ndarray  # (lane, row): the triggers, and the scales of the variables
+    queues: np.ndarray  # (lane, line, column): the events that wait for their delays
+
+
+class Solution(NamedTuple):
+    """The values on the grid."""
+
+    paths: np.ndarray  # (cell, time, name)
+    memory: Memory  # at the last time
+    sensitivities: np.ndarray | None = None  # (cell, time, name, direction)

@@ -1,0 +1,127 @@
+"""Splits a question into parts that cannot affect each other, so that each costs what it touches."""
+
+import functools
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from ..equations import CLOCK, Equations
+from ..setting import Setting
+from .question import Question
+from .reach import sources_of
+from .worlds import World
+
+Part = tuple[str, ...]  # changing species, in the network's order
+
+
+def independent_parts(question: Question, wanted: Collection[str] | None = None) -> list[Part]:
+    """The parts that hold what is ``wanted`` (by default everything), with all that it rests on."""
+    equations, observed = question.factual.equations, frozenset(question.seen.values)
+    if equations.events or question.start or not equations.changing:  # events can tie anything
+        return [tuple(equations.changing)]
+    asked = None if wanted is None else frozenset(wanted)
+    return _parts(equations, _still(question), observed, asked)
+
+
+def _still(question: Question) -> frozenset[str]:
+    """Species that are held throughout in every world pass nothing on."""
+    return frozenset.intersection(*(w.setting.held - w.setting.pushed for w in question.worlds))
+
+
+@functools.lru_cache(maxsize=64)
+def _parts(
+    equations: Equations,
+    still: frozenset[str],
+    observed: frozenset[str],
+    wanted: frozenset[str] | None,
+) -> list[Part]:
+    graph, row = _influence(equations, still), _rows(equations)
+    kept = np.ones(len(row), dtype=bool)
+    if wanted is not None:
+        kept = _ancestors(graph, [row[s] for s in _species_of(equations, wanted | observed)])
+    # To observe an output is to learn about all its species at once.
+    tied = [_species_of(equations, [name]) for name in observed if name in equations.outputs]
+    ties = _graph([(row[group[0]], row[s]) for group in tied for s in group], len(row))
+    labels = np.full(len(row), -1)
+    labels[kept] = csgraph.connected_components((graph + ties)[kept][:, kept], directed=False)[1]
+    needed = row if wanted is None else _species_of(equations, wanted)
+    members: dict[int, list[str]] = {labels[row[name]]: [] for name in needed}
+    for name, label in zip(equations.changing, labels, strict=True):
+        if label in members:
+            members[label].append(name)
+    return [tuple(names) for names in members.values()]
+
+
+def upstream_parts(question: Question) -> list[Part]:
+    """Smaller sets of species that rest on nothing else and hold all that was seen, largest first."""
+    equations = question.factual.equations
+    if equations.events or question.start:
+        return []
+    graph, row = _influence(equations, _still(question)), _rows(equations)
+    observed = [row[name] for name in _species_of(equations, question.seen.values)]
+    loops = csgraph.connected_components(graph, connection="strong")[1]
+    firsts = np.unique(loops, return_index=True)[1]
+    masks = (_ancestors(graph, [first, *observed]) for first in firsts)
+    parts = {tuple(np.array(equations.changing)[mask].tolist()) for mask in masks if not mask.all()}
+    return sorted(parts, key=lambda part: (-len(part), part))
+
+
+def restricted(question: Question, part: Part) -> Question:
+    """The question about one part alone."""
+    if len(part) == len(question.factual.equations.changing):
+        return question
+    worlds = tuple(part_of(world, part) for world in question.worlds)
+    own = {*part, *worlds[0].equations.outputs}
+    mediators = question.mediators & own
+    return replace(question, worlds=worlds, seen=question.seen.of(own), mediators=mediators)
+
+
+@functools.lru_cache(maxsize=256)
+def part_of(world: World, part: Part) -> World:
+    equations, whole = _equations_of(world.equations, part), world.setting
+    names, own = {CLOCK, *equations.values}, frozenset(part)
+    values = {name: value for name, value in whole.values.items() if name in names}
+    setting = Setting(values, whole.held & own, whole.pushed & own, whole.supplied & own)
+    actions = {name: action for name, action in world.actions.items() if name in names}
+    return World(equations, actions, setting, whole=world.whole or world)
+
+
+@functools.lru_cache(maxsize=256)
+def _equations_of(equations: Equations, part: Part) -> Equations:
+    return equations.part(part)
+
+
+def _rows(equations: Equations) -> dict[str, int]:
+    return {name: at for at, name in enumerate(equations.changing)}
+
+
+def _species_of(equations: Equations, names: Iterable[str]) -> list[str]:
+    """The changing species among some names, and those that the outputs among them read."""
+    changing, outputs = set(equations.changing), equations.outputs
+    read = (equations.reads(outputs[name]) if name in outputs else [name] for name in sorted(names))
+    return [name for group in read for name in group if name in changing]
+
+
+def _influence(equations: Equations, still: frozenset[str]) -> sparse.csr_array:
+    """An edge from each species to those whose course it needs: its pool and its parents."""
+    row = _rows(equations)
+    edges = []
+    for reaction in equations.reactions:
+        changed = [name for name in reaction.change if name in row]
+        read = [s for s in sources_of(equations, reaction) if s in row and s not in still]
+        edges += [(row[name], row[source]) for name in changed for source in (*read, *changed)]
+    return _graph(edges, len(row))
+
+
+def _graph(edges: list[tuple[int, int]], size: int) -> sparse.csr_array:
+    ends = np.reshape(edges, (-1, 2)).astype(int).T
+    return sparse.csr_array((np.ones(len(edges)), tuple(ends)), shape=(size, size))
+
+
+def _ancestors(graph: sparse.csr_array, nodes: list[int]) -> np.ndarray:
+    if not nodes:
+        return np.zeros(graph.shape[0], dtype=bool)
+    return np.isfinite(csgraph.dijkstra(graph, indices=nodes, unweighted=True, min_only=True))

@@ -1,0 +1,255 @@
+"""The tables that describe one network. A law is a function whose arguments name what it reads."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .errors import SymscmError, listing, unknown_name
+from .expressions import Formula, variable
+from .switches import CLOCK as CLOCK, between_firings, switch_times, varies
+
+Law = Callable[..., Any]
+
+
+class Reaction(NamedTuple):
+    """A one-way step.
+
+    Attributes:
+        change: What one firing adds to each species: a number, or a law that is read at the firing.
+        rate: The propensity.
+        needs: The reactants whose shortage the propensity itself would miss.
+        continuous: Whether ``rate`` is the derivative of a continuous variable. It then has either
+            sign, and makes no noise.
+    """
+
+    name: str
+    change: Mapping[str, Any]
+    rate: Law
+    needs: Mapping[str, Any] = {}
+    continuous: bool = False
+
+
+class Event(NamedTuple):
+    """Assignments that are made whenever the trigger turns true, with SBML's meaning.
+
+    Attributes:
+        fires_at_start: Whether a trigger that is true at time 0 has turned true.
+        persistent: Whether the event still happens if its trigger turns false while it waits.
+        values_from_trigger: Whether the values are computed at the trigger, or when assigned.
+        delay: The time from the trigger to the assignments, computed at the trigger.
+        priority: Of the events that are due together, the highest goes first.
+    """
+
+    name: str
+    trigger: Law
+    assignments: Mapping[str, Law]
+    fires_at_start: bool = True
+    persistent: bool = True
+    values_from_trigger: bool = True
+    delay: Law | None = None
+    priority: Law | None = None
+
+
+@dataclass(eq=False)
+class Equations:
+    """One network, as the solvers and the simulator read it."""
+
+    species: Sequence[str]
+    inputs: Sequence[str]  # the species that no reaction changes
+    values: Mapping[str, float | Law]  # parameters and initial amounts, each after what it reads
+    rate_constants: Sequence[str]  # the parameters that cannot be negative
+    pools: Sequence[Sequence[str]]  # the states of each closed first-order pool
+    conserved: Sequence[Mapping[str, float]] = ()  # the weights of every other conserved total
+    reactions: Sequence[Reaction] = ()
+    outputs: Mapping[str, Law] = field(default_factory=dict)
+    events: Sequence[Event] = ()
+    renamed: Mapping[str, str] = field(default_factory=dict)  # where Python needs another name
+    molecules_per_unit: float = 1.0
+    structural: Mapping[str, float] = field(default_factory=dict)  # built into stoichiometries
+
+    @cached_property
+    def changing(self) -> list[str]:
+        inputs = set(self.inputs)
+        return [name for name in self.species if name not in inputs]
+
+    @cached_property
+    def continuous(self) -> list[str]:
+        """The variables that follow a differential equation. They are among ``changing``."""
+        return [name for step in self.reactions if step.continuous for name in step.change]
+
+    @cached_property
+    def set_by_events(self) -> dict[str, None]:
+        """The species and parameters that events assign, as an ordered set."""
+        return dict.fromkeys(name for event in self.events for name in event.assignments)
+
+    @cached_property
+    def switch_times(self) -> list[Formula]:
+        """The known times at which a rate or a trigger may flip, such as 5 for ``time >= 5``."""
+        laws = [*(r.rate for r in self.reactions), *(event.trigger for event in self.events)]
+        timed = (self.formula(law) for law in laws if CLOCK in self.reads(law))
+        return switch_times(timed, self.continuous)
+
+    @cached_property
+    def time_varying(self) -> list[str]:
+        """The reactions whose rates change between firings, other than at ``switch_times``."""
+        rates = {
+            r.name: between_firings(self.formula(r.rate), self.continuous) for r in self.reactions
+        }
+        return [name for name, rate in rates.items() if varies(rate)]
+
+    @cached_property
+    def readable(self) -> list[str]:
+        """What can be observed and asked about."""
+        return [*self.species, *self.outputs]
+
+    @cached_property
+    def totals(self) -> list[Mapping[str, float]]:
+        """The weights of every conserved total."""
+        return [*(dict.fromkeys(pool, 1) for pool in self.pools), *self.conserved]
+
+    @cached_property
+    def slopes(self) -> dict[tuple[str, str], Formula]:
+        """The derivative of each rate by each changing species that it reads, by their names."""
+        changing = set(self.changing)
+        rates = {reaction.name: self.formula(reaction.rate) for reaction in self.reactions}
+        return {
+            (reaction, name): rate.derivative(name)
+            for reaction, rate in rates.items()
+            for name in sorted(changing.intersection(rate.names))
+        }
+
+    def check(self) -> None:
+        """Refuse tables that an edit of the stoichiometry has made stale."""
+        changing = set(self.changing)
+        totals_of: dict[str, list[Mapping[str, float]]] = {}
+        for total in self.totals:
+            for name in total:
+                totals_of.setdefault(name, []).append(total)
+        for reaction in self.reactions:
+            steps = {name: n for name, n in reaction.change.items() if not callable(n)}
+            for name in reaction.change.keys() - changing:
+                raise SymscmError(
+                    f"Reaction {reaction.name} changes {name}, which is among the inputs or is no "
+                    "species. Correct NETWORK, or change the model and generate it again."
+                )
+            for total in (total for name in steps for total in totals_of.get(name, ())):
+                terms = [total.get(name, 0) * step for name, step in steps.items()]
+                if abs(sum(terms)) > 1e-9 * max(map(abs, terms)):
+                    raise SymscmError(
+                        f"Reaction {reaction.name} does not conserve the total of {listing(total)}. "
+                        "Take it out of NETWORK's pools or conserved, or generate the code again."
+                    )
+
+    def reads(self, law: Law) -> list[str]:
+        """The names that a law takes as arguments. Time is CLOCK."""
+        if isinstance(law, Formula):
+            return law.names
+        arguments = law.__code__.co_varnames[: law.__code__.co_argcount]
+        return [CLOCK if name == "time" else self.renamed.get(name, name) for name in arguments]
+
+    def apply(self, law: Law, values: Mapping[str, Any]) -> Any:
+        """A law's value. Whoever uses it refuses what is not finite, and names the law."""
+        with np.errstate(all="ignore"):
+            return law(*[values[name] for name in self.reads(law)])
+
+    def formula(self, law: Law | float) -> Formula:
+        """A law or a number as data, which can be compared, differentiated and compiled."""
+        if isinstance(law, Formula):
+            return law
+        if not callable(law):
+            return Formula.of(law)
+        if law not in self._formulas:
+            self._formulas[law] = self._trace(law)
+        return self._formulas[law]
+
+    @cached_property
+    def _formulas(self) -> dict[Law, Formula]:
+        return {}
+
+    def _trace(self, law: Law) -> Formula:
+        names = self.reads(law)
+        for name in names:
+            if name != CLOCK and name not in self.values:
+                raise unknown_name(name, f"species or parameter for {law.__name__}", self.values)
+        try:
+            return Formula.of(self.apply(law, {name: variable(name) for name in names}))
+        except (TypeError, ArithmeticError) as error:
+            raise SymscmError(
+                f"The law {law.__name__} cannot be followed: {error}. Write it with arithmetic and "
+                "the functions of the runtime's module arrays, such as where(condition, a, b), "
+                "maximum and exp."
+            ) from None
+
+    def with_outputs(self, amounts: Mapping[str, Any], values: Mapping[str, Any]) -> dict:
+        """The amounts, and each output that is computed from them."""
+        known = {**values, **amounts}
+        return {**amounts, **{name: self.apply(law, known) for name, law in self.outputs.items()}}
+
+    def part(self, species: Iterable[str]) -> "Equations":
+        """The network of some species, with the reactions and events that change them.
+
+        The other species that these read become inputs, and the rest are dropped. Every parameter
+        stays, and so does each output and conserved total that can still be computed.
+        """
+        kept = set(species)
+        for name in kept.difference(self.species):
+            raise unknown_name(name, "species", self.species)
+        reactions = [
+            reaction._replace(change={s: n for s, n in reaction.change.items() if s in kept})
+            for reaction in self.reactions
+            if not kept.isdisjoint(reaction.change)
+        ]
+        parameters = self.values.keys() - set(self.species)
+        read = self._closure(kept, reactions, parameters)
+        events = [
+            event._replace(assignments={k: v for k, v in event.assignments.items() if k in read})
+            for event in self.events
+            if not read.isdisjoint(event.assignments)
+        ]
+        names = [name for name in self.species if name in read]
+        changing = kept.intersection(self.changing)
+        return replace(
+            self,
+            species=names,
+            inputs=[name for name in names if name not in changing],
+            values={name: value for name, value in self.values.items() if name in read},
+            pools=[pool for pool in self.pools if changing.issuperset(pool)],
+            conserved=[total for total in self.conserved if changing.issuperset(total)],
+            reactions=reactions,
+            outputs={k: law for k, law in self.outputs.items() if read.issuperset(self.reads(law))},
+            events=events,
+        )
+
+    def _closure(self, species: set[str], reactions: list[Reaction], more: set[str]) -> set[str]:
+        """These names, what the reactions read, and what defines or sets any of those."""
+        sources: dict[str, list[Any]] = {name: [value] for name, value in self.values.items()}
+        for event in self.events:
+            for name, law in event.assignments.items():
+                sources[name] += [law, event.trigger, event.delay, event.priority]
+        laws = [x for r in reactions for x in (r.rate, *r.change.values(), *r.needs.values())]
+        pending = [*species, *more, *(name for r in reactions for name in r.needs)]
+        pending += [name for law in laws if callable(law) for name in self.reads(law)]
+        found = {CLOCK}
+        while pending:
+            name = pending.pop()
+            if name not in found:
+                found.add(name)
+                pending += [x for law in sources[name] if callable(law) for x in self.reads(law)]
+        return found
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Laws are pickled as formulas, so another process needs no copy of the generated file."""
+
+        def as_data(item: Any) -> Any:
+            if isinstance(item, Reaction | Event):
+                return item._make(map(as_data, item))
+            if isinstance(item, Mapping):
+                return {key: as_data(value) for key, value in item.items()}
+            if isinstance(item, tuple | list):
+                return tuple(map(as_data, item))
+            return self.formula(item) if callable(item) else item
+
+        return {each.name: as_data(getattr(self, each.name)) for each in fields(self)}

@@ -1,0 +1,111 @@
+"""Chooses a method that is known to be right for the question, or refuses and says what would be."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..errors import SymscmError
+from ..numerics.steady_state import NegativeAmountError, UnstableRestError
+from ..progress import waiting
+from ..questions.question import Question
+from . import method_named, method_names
+from .protocol import LARGEST_ERROR, Fitness, Method
+
+# Errors are Kolmogorov distances, and costs are nominal seconds.
+NEGLIGIBLE_ERROR = 0.01  # less than a thousand draws can show
+NEGLIGIBLE_COST = 0.5  # an exact answer that is this quick beats any approximation
+OVERRUN = 3
+LARGEST_COST = 200.0  # beyond this, a method runs only if it is asked for by name
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A method, and why it answers."""
+
+    method: Method
+    reason: str = "it was asked for"
+    automatic: bool = False
+    patience: float = math.inf  # nominal seconds, after which the next choice is the better one
+
+
+class NoMethodError(SymscmError):
+    """No method would be right. ``too_costly`` says that one would be, given the time."""
+
+    def __init__(self, message: str, too_costly: bool = False) -> None:
+        super().__init__(message)
+        self.too_costly = too_costly
+
+
+def choices(question: Question, largest_error: float = LARGEST_ERROR) -> Iterator[Choice]:
+    """The methods that would be right, best first. After the last, it raises NoMethodError.
+
+    The cheapest method comes first if its error is negligible. Otherwise an exact one of negligible
+    cost does, and then all whose error is tolerable follow, by cost.
+    """
+    if question.time is None:
+        _check_equilibrium(question)
+    methods = [method for method in map(method_named, method_names()[1:]) if method.automatic]
+    costs = {method.name: method.cost(question) for method in methods}
+    methods.sort(key=lambda method: costs[method.name])
+    fitness: dict[str, Fitness] = {}
+
+    def is_right(method: Method, error: float) -> bool:
+        if method.name not in fitness:
+            with waiting("Choosing a method"):
+                fitness[method.name] = method.applicable(question)
+        return fitness[method.name].error <= error
+
+    untried = [method for method in methods if costs[method.name] <= LARGEST_COST]
+    for error, cost in ((NEGLIGIBLE_ERROR, NEGLIGIBLE_COST), (largest_error, LARGEST_COST)):
+        for method in list(untried):
+            if costs[method.name] <= cost and is_right(method, error):
+                untried.remove(method)
+                reason, patience = _reason(method, fitness, largest_error), LARGEST_COST
+                # A cost is only an estimate, so a method gives way once the next would be done.
+                rivals = (rival for rival in untried if is_right(rival, largest_error))
+                if costs[method.name] and (rival := next(rivals, None)):
+                    patience = min(OVERRUN * max(costs[rival.name], NEGLIGIBLE_COST), patience)
+                yield Choice(method, reason, True, patience)
+    for method in methods:
+        is_right(method, largest_error)
+    raise _refusal(fitness, costs, largest_error)
+
+
+def _check_equilibrium(question: Question) -> None:
+    """Growth and oscillation are refused by name. Molecules settle where these equations cannot."""
+    for world in question.worlds:
+        try:
+            _ = world.steady
+        except (NegativeAmountError, UnstableRestError):
+            continue
+
+
+def _reason(method: Method, fitness: dict[str, Fitness], largest_error: float) -> str:
+    """What rules out the cheaper methods, or else what speaks for this one."""
+    objections = [each.reason for each in fitness.values() if each.error > largest_error]
+    return objections[0] if objections else fitness[method.name].reason
+
+
+def _refusal(
+    fitness: dict[str, Fitness], costs: dict[str, float], largest_error: float
+) -> NoMethodError:
+    causes: list[str] = []
+    remedies: list[str] = []
+    slow = [name for name, each in fitness.items() if each.error <= largest_error]
+    for name, each in fitness.items():
+        if name in slow:
+            causes.append(f"{name} would take too long")
+        else:
+            causes.append(f"{name} fails, as {each.reason}")
+            remedies += filter(None, [each.remedy])
+    if slow:
+        quickest = min(slow, key=costs.__getitem__)
+        remedies.append(
+            f"Ask about fewer species=, or about an earlier time=, or give method={quickest!r} "
+            "and wait."
+        )
+    remedies.append("method='lna' gives a rough answer.")
+    advice = " ".join(dict.fromkeys(remedies))
+    return NoMethodError(
+        f"No method answers this rightly: {'; '.join(causes)}. {advice}", bool(slow)
+    )

@@ -1,0 +1,105 @@
+"""Samples, and counterfactuals in three steps: abduct the noise, intervene, and predict."""
+
+import functools
+import math
+from collections.abc import Container
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import unknown_name
+from ..observations import Observations
+from .assignments import Assignment, tensor
+from .evaluation import evaluate
+from .gradients import weighted
+from .mechanisms import Intervened
+from .particles import Abduction, Sampler
+from .totals import Amounts
+from .variational import fitted_noise
+
+MOST_PARTICLES = 4_000_000  # over all cells of one call
+MOST_PARTICLES_A_DRAW = 200  # where fewer than 1,000 draws count as 1,000
+PILOT_PARTICLES = 100
+SPARE_PARTICLES = 1.5  # times what the pilot says is needed, since its estimate is rough
+SVI_STEPS = 1000
+
+
+class Counterfactual(dict):
+    """Counterfactual amounts by name, each as (cell, draw).
+
+    Attributes:
+        factual: The same draws' amounts in the factual world.
+        effective_size: How many independent draws back each cell's, as (cell,).
+        method: The method that answered; where cells or parts needed several, all, joined by "+".
+    """
+
+    def __init__(
+        self, amounts: Amounts, factual: Amounts, effective_size: Tensor, method: str
+    ) -> None:
+        super().__init__(amounts)
+        self.factual, self.effective_size, self.method = factual, effective_size, method
+
+
+def sample(scm: Intervened, draws: int, random: np.random.Generator) -> Amounts:
+    """Independent cells, each amount as (draw,)."""
+
+    def draw(name: str, assignment: Assignment) -> Tensor:
+        return assignment.assign(torch.from_numpy(random.standard_normal(draws)))
+
+    return {name: amount.expand(draws) for name, amount in evaluate(scm, draw).items()}
+
+
+def abduct(
+    scm: Intervened,
+    seen: Observations,
+    draws: int,
+    random: np.random.Generator,
+    inference: str,
+    steps: int = SVI_STEPS,
+    unused: Container[str] = (),
+) -> Abduction:
+    """The noise of observed cells. One draw does for noise that will be ``unused``."""
+    if inference not in ("importance", "svi"):
+        raise unknown_name(inference, "inference", ("importance", "svi"))
+    if inference == "svi":
+        sampler = Sampler(scm, seen, random, draws, fitted_noise(scm, seen, draws, steps, random))
+        return sampler.result(torch.full((seen.cells,), math.nan))
+    with_particles = functools.partial(Sampler, scm, seen, random, unused=unused)
+    sampler = with_particles(draws)
+    # A single particle cannot show whether its weight depends on what was drawn.
+    probe = with_particles(2) if draws == 1 and sampler.has_drawn else sampler
+    if probe.log_weight.shape[1] == 1 and probe.log_weight.sum().isfinite():
+        return sampler.result(tensor(draws).expand(seen.cells))
+    pilot = sampler if draws >= PILOT_PARTICLES else with_particles(PILOT_PARTICLES)
+    efficiency = max(pilot.effective_size().min().item(), 0.5) / pilot.shape[1]
+    needed = SPARE_PARTICLES * pilot.shape[1] / efficiency
+    most = min(MOST_PARTICLES_A_DRAW * max(draws, 1000), MOST_PARTICLES / seen.cells)
+    return with_particles(int(max(draws, min(needed, most)))).resampled(draws)
+
+
+def predict(
+    scm: Intervened, abduction: Abduction, random: np.random.Generator, unmoved: Container[str] = ()
+) -> Counterfactual:
+    """Run the abducted noise through the mechanisms. The ``unmoved`` keep their factual amounts."""
+    log_weight, noise, factual = abduction.unweighted or (None, abduction.noise, abduction.factual)
+    shape = next(iter(factual.values())).shape
+
+    def draw(name: str, assignment: Assignment) -> Tensor:
+        if name in unmoved:
+            return _once(factual[name])
+        if name not in noise:  # it was held, so its noise left no trace
+            return assignment.assign(torch.from_numpy(random.standard_normal(shape)))
+        return assignment.assign(_once(noise[name]))
+
+    amounts = evaluate(scm, draw)
+    whole = np.broadcast_shapes(shape, *{amount.shape for amount in amounts.values()})
+    amounts = {name: amount.expand(whole) for name, amount in amounts.items()}
+    if log_weight is not None:
+        amounts, factual = weighted(log_weight.expand(whole), amounts, factual)
+    return Counterfactual(amounts, factual, abduction.effective_size, scm.method)
+
+
+def _once(draws: Tensor) -> Tensor:
+    """A single draw, where all are the same."""
+    return draws if draws.stride(-1) else draws[..., :1]

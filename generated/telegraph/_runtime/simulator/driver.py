@@ -1,0 +1,176 @@
+"""The compiled loop around a kernel: it starts runs, records them on the grid and retires them.
+
+It serves every network, so Numba compiles it only once.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+
+from ..numerics.native import cached, call_rows
+from .layout import (
+    ARRIVAL_ROW,
+    CHECKPOINT_ROW,
+    FIRED_ROW,
+    FIRST_WORLD_ROW,
+    PICK_ROW,
+    RANDOM_ROW,
+    STOP_ROW,
+    TIME_ROW,
+    TOTAL_ROW,
+    WAIT_ROW,
+    WINDOW_ROW,
+)
+from .tree import advance, refresh_all
+from .window import FIRST_WINDOW
+
+# What the loop and the thread that watches it tell each other.
+CANCELLED, POINTS_DONE, LISTED, FAULTY_LANE = range(4)
+FINISHED, BAD_RATE, TOO_MANY_EVENTS, TOO_SLOW, LIST_FULL = range(5)
+RUN, POINT, STEPS = range(3)  # what is kept for each lane; POINT is the next to record
+LONGEST_BURST, LONGEST_LONE_BURST = 64, 4096  # steps between checks, in lanes and in a tree
+
+
+class Kernel(NamedTuple):
+    """The code for one step, and how to run it."""
+
+    address: int
+    lanes: int  # the columns of the state
+    width: int  # those of them that one call advances
+    repeats: int  # the steps that one call takes
+    interpolates: bool  # whether it must take a step for each time that is recorded
+    has_exact_total: bool  # a window's bound can be far too large for a few steps
+    patience: int  # steps before a run's length is judged: a fast start is no explosion
+
+
+@numba.njit(_nrt=False)
+def seed_stream(
+    state: np.ndarray, words: np.ndarray, lane: int, stride: int, key: np.ndarray, run: int
+) -> None:
+    """Give a run a random stream of its own: SplitMix64's mixer over the key and the run's number."""
+    # The first step takes no time and fires nothing, but makes the first real draws.
+    state[WAIT_ROW * stride + lane], state[PICK_ROW * stride + lane] = 1e-200, math.inf
+    for at in range(4):
+        word = key[at] + np.uint64(run) * np.uint64(0x9E3779B97F4A7C15)
+        word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        words[(RANDOM_ROW + at) * stride + lane] = word ^ (word >> np.uint64(31))
+
+
+@numba.njit(_nrt=False)
+def judge_length(
+    state: np.ndarray, books: np.ndarray, kernel: Kernel, lane: int, end: float, max_events: float
+) -> int:
+    """Whether a long run is heading for too many steps: by its rates, or by its recent pace."""
+    now = state[ARRIVAL_ROW * kernel.lanes + lane]
+    if state[TOTAL_ROW * kernel.lanes + lane] * (end - now) > max_events and kernel.has_exact_total:
+        return TOO_MANY_EVENTS
+    if books[lane, STEPS] > 2 * kernel.patience:
+        progress = now - state[CHECKPOINT_ROW * kernel.lanes + lane]
+        if kernel.patience * (end - now) > max_events * progress:
+            return TOO_SLOW
+        state[CHECKPOINT_ROW * kernel.lanes + lane], books[lane, STEPS] = now, kernel.patience
+    return FINISHED
+
+
+@cached
+def drive(
+    kernel: Kernel,
+    tree: Any,  # None for the kernel of lanes
+    state: np.ndarray,  # (row, lane), flat
+    words: np.ndarray,  # the same memory as integers
+    books: np.ndarray,  # (lane, 3)
+    starts: np.ndarray,  # (run or 1, row)
+    key: np.ndarray,
+    first_run: int,
+    start_time: float,
+    times: np.ndarray,
+    recorded_rows: np.ndarray,
+    paths: np.ndarray,  # (run, time, recorded row)
+    events: np.ndarray,  # (event, 2): its time and its reaction; empty if none are to be listed
+    max_events: float,
+    signals: np.ndarray,
+) -> int:
+    """Fill ``paths``. Returns FINISHED, or the reason why not."""
+    runs, points, lanes = paths.shape[0], len(times), kernel.lanes
+    used = min(lanes, runs)
+    started, running, burst = 0, 0, 0
+    for lane in range(lanes):
+        books[lane, RUN] = -1
+        state[STOP_ROW * lanes + lane] = -math.inf
+    while not signals[CANCELLED]:
+        waiting = 0
+        for lane in range(used):
+            run = books[lane, RUN]
+            if run >= 0:
+                books[lane, STEPS] += burst
+                arrival = state[ARRIVAL_ROW * lanes + lane]
+                if arrival <= state[STOP_ROW * lanes + lane]:
+                    if books[lane, STEPS] > kernel.patience:
+                        verdict = judge_length(state, books, kernel, lane, times[-1], max_events)
+                        if verdict != FINISHED:
+                            signals[FAULTY_LANE] = lane
+                            return verdict
+                    continue
+                if math.isnan(arrival):
+                    signals[FAULTY_LANE] = lane
+                    return BAD_RATE
+                waiting += 1
+                point = books[lane, POINT]
+                last = point + 1 if kernel.interpolates else points
+                while point < last and times[point] < arrival:
+                    for at in range(len(recorded_rows)):
+                        paths[run, point, at] = state[
+                            recorded_rows[at] * np.uint64(lanes) + np.uint64(lane)
+                        ]
+                    point += 1
+                signals[POINTS_DONE] += point - books[lane, POINT]
+                books[lane, POINT] = point
+                if point < points:
+                    state[STOP_ROW * lanes + lane] = times[point]
+                    continue
+                books[lane, RUN] = -1
+                running -= 1
+            if started < runs:
+                source = started if len(starts) > 1 else 0
+                for row in range(starts.shape[1]):
+                    state[(FIRST_WORLD_ROW + row) * lanes + lane] = starts[source, row]
+                seed_stream(state, words, lane, lanes, key, first_run + started)
+                state[TIME_ROW * lanes + lane] = state[CHECKPOINT_ROW * lanes + lane] = start_time
+                state[STOP_ROW * lanes + lane] = times[0]
+                state[WINDOW_ROW * lanes + lane] = FIRST_WINDOW
+                books[lane, RUN], books[lane, POINT], books[lane, STEPS] = started, 0, 0
+                if tree is not None:
+                    refresh_all(state, tree)
+                started += 1
+                running += 1
+        if not running:
+            break
+        while books[used - 1, RUN] < 0:
+            used -= 1
+        # Short bursts waste checks, and long ones leave lanes waiting at their grid times.
+        if len(events):
+            burst = 1
+        elif tree is not None:
+            burst = LONGEST_LONE_BURST
+        elif waiting * 8 < used:
+            burst = min(burst + 1 + burst // 8, LONGEST_BURST)
+        else:
+            burst = max(burst - 1 - burst // 8, 2)
+        if tree is not None:
+            advance(state, tree, kernel.address, burst)
+        else:
+            for _ in range((burst + kernel.repeats - 1) // kernel.repeats):
+                lane = 0
+                while lane < used:
+                    call_rows(kernel.address, state, lane)
+                    lane += kernel.width
+        if len(events) and state[FIRED_ROW * lanes] >= 0:
+            if signals[LISTED] == len(events):
+                return LIST_FULL
+            events[signals[LISTED], 0] = state[TIME_ROW * lanes]
+            events[signals[LISTED], 1] = state[FIRED_ROW * lanes]
+            signals[LISTED] += 1
+    return FINISHED
