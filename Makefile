@@ -33,6 +33,7 @@ conformance inference paper timings: .venv/ready
 
 calibration: .venv/ready
 	$(BIN)/python -m benchmarks.calibration
+	$(BIN)/python -m benchmarks.standalone
 	$(BIN)/python -m benchmarks.hard_networks
 
 # The peers pin older libraries, so they get an environment of their own.
@@ -41,3 +42,4 @@ bench:
 	.venv-bench/bin/pip install --quiet $$(grep ^torch== constraints.txt) --editable ".[bench]"
 	.venv-bench/bin/python -m benchmarks.simulators
 	.venv-bench/bin/python -m benchmarks.queries
+	.venv-bench/bin/python -m benchmarks.ode
