@@ -3,6 +3,7 @@
 import csv
 import functools
 import json
+import re
 import tempfile
 import warnings
 from pathlib import Path
@@ -148,14 +149,15 @@ def judge_biomodel(model, molecules_per_unit=1):
     try:
         with warnings.catch_warnings(), tempfile.TemporaryDirectory() as folder:
             warnings.simplefilter("ignore", symscm.SymscmWarning)
-            network = symscm.load(CORPORA / "biomodels" / f"{model}.xml", molecules_per_unit)
+            path = CORPORA / "biomodels" / f"{model}.xml"
+            network = symscm.load(path, molecules_per_unit)
             symscm.derive(network)
             package = symscm.generate(network, folder)
             scm, gillespie = import_file(package / "scm.py"), import_file(package / "gillespie.py")
             found = symscm.equilibrium(network)
             answers = {"equilibrium": found, "gillespie.py": gillespie.equilibrium()}
             pyro.set_rng_seed(0)
-            draws = [*scm.model().values(), *symscm.sample(network, 20, seed=0).to_numpy().T]
+            draws = [*scm.model().values(), *_sample_as_advised(network, path).to_numpy().T]
     except symscm.SymscmError as refusal:
         return REFUSED, str(refusal)
     if not all(np.isfinite(np.asarray(draw)).all() for draw in draws[: len(network.species)]):
@@ -179,6 +181,16 @@ def judge_biomodel(model, molecules_per_unit=1):
             ):
                 return WRONG, f"{source} gives {name} = {amounts[name]:.6g}, not {amount:.6g}"
     return MATCH, ""
+
+
+def _sample_as_advised(network, path):
+    """Some cells by the default method, in the unit that a refusal suggests if there is one."""
+    try:
+        return symscm.sample(network, 20, seed=0)
+    except symscm.SymscmError as refusal:
+        if not (advice := re.search(r"molecules_per_unit=(\d+(e\+\d+)?)", str(refusal))):
+            raise
+        return symscm.sample(symscm.load(path, float(advice[1])), 20, seed=0)
 
 
 def _rests(network, found):

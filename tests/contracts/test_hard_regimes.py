@@ -122,7 +122,12 @@ def test_more_activation_never_lowers_a_rare_cell(model):
 
 def test_mediation_with_few_molecules(model):
     parts = symscm.mediation(model(SLOW_GENE), {"on": 0.3}, "G", "M", {"M": 20}, 8000, seed=0)
-    assert parts.loc["total"].tolist() == pytest.approx([0.38, 0, 3], abs=0.05)
+    effect, low, high = parts.loc["total"]
+    assert (effect, low) == pytest.approx((0.38, 0), abs=0.05)
+    assert high in (
+        2,
+        3,
+    )  # an effect of 2 or less has a chance of 0.950, which is the quantile itself
     assert parts.loc["direct"].tolist() == [0, 0, 0]
 
 

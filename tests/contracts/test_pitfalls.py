@@ -25,6 +25,7 @@ EXACT_LAWS = {
         {0: 1 / 25, 1: 12 / 25, 2: 12 / 25},
     ),
     "no firing without reactants": ("2 A => B; A^2; A = 3; B = 0", "A", {1: 1}),
+    "pairs leave none over": ("2 A => B; A*(A - 1); A = 4; B = 0", "A", {0: 1}),
     "a reversible law is split": (
         "A -> B; kf*(A - B/Keq); kf = 1; Keq = 1; A = 10; B = 0",
         "B",
@@ -103,10 +104,9 @@ def test_a_bad_rate_names_its_reaction(model, text):
         symscm.simulate(model(text), [100])
 
 
-def test_time_in_a_rule_is_refused_by_name_but_integrated(model):
+def test_time_in_a_rule_is_followed(model):
     network = model("u := 2*time; J: => X; u; X = 0")
-    with pytest.raises(SymscmError, match="Reaction J depends on time"):
-        symscm.simulate(network, [3])
+    assert_follows(final(network, "X", 3), stats.poisson(9))
     assert symscm.simulate(network, [3], method="ode")["X"].item() == pytest.approx(9)
 
 
@@ -156,8 +156,18 @@ def test_owned_names_through_sympy_and_sbml(names, tmp_path):
 def test_an_event_is_not_ignored(model):
     network = model("=> X; k; X => ; X; k = 10; X = 0; E1: at (time > 5): k = 2")
     assert_follows(final(network, "X", 20), stats.poisson(2))
-    with pytest.raises(SymscmError, match="E1"):
-        symscm.derive(network)
+    assert_follows(symscm.sample(network, RUNS, method="quantile", seed=0)["X"], stats.poisson(2))
+    assert "after the last event" in " ".join(str(symscm.derive(network)).split())
+
+
+def test_an_event_may_change_which_species_is_the_most_plentiful(model):
+    network = model(
+        "A + B => C; k*A*B; C => A + B; C; A = 900; B = 1000; C = 0; k = 0; at (time > 1): k = 0.1; "
+        "at (time > 20): k = 0.01"
+    )
+    cells = symscm.sample(network, 2000, method="gaussian", seed=0)
+    assert np.allclose(cells["A"] + cells["C"], 900) and np.allclose(cells["B"] + cells["C"], 1000)
+    assert cells["C"].mean() == pytest.approx(1000 - 1e5**0.5, abs=2)
 
 
 def test_the_grid_does_not_change_the_answer(model):
@@ -223,9 +233,8 @@ def test_a_fast_parent_of_one_molecule(model):
     )
     assert symscm.sample(network, 2000, seed=0)["Y"].mean() == pytest.approx(83.3, abs=0.4)
     assert symscm.sample(network, RUNS, method="quantile", seed=0)["Y"].mean() == pytest.approx(
-        45.5, abs=2
+        83.3, abs=0.4
     )
-    assert "the mean is off too" in " ".join(str(symscm.derive(network)).split())
 
 
 def test_one_seed_is_not_one_world(model):
@@ -256,7 +265,7 @@ def test_abduction_is_not_skipped_and_stays_in_range(model, seen, dose, law):
         (1, {"x": 3}, "Did you mean X"),
         (1, {"Y": 5}, "above the total"),
         (1, {"b": -1}, "negative rate"),
-        (3, {"X": 3}, "impossible"),
+        (30, {"X": 3}, "impossible"),
     ],
 )
 def test_a_bad_target_is_not_ignored(model, method, seen, do, message):

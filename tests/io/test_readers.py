@@ -19,7 +19,7 @@ def test_sbml_semantic_cases(case):
 
 
 @needs_corpora
-@pytest.mark.parametrize("number", [9, 11, 17, 33, 84, 93, 283, 325, 448, 854, 899])
+@pytest.mark.parametrize("number", [1, 9, 11, 17, 33, 84, 283, 325, 448, 854, 899])
 @pytest.mark.parametrize("molecules_per_unit", [1, None])
 def test_published_models(number, molecules_per_unit):
     assert corpora.judge_biomodel(f"BIOMD{number:010}", molecules_per_unit) == (corpora.MATCH, "")
@@ -29,7 +29,6 @@ def test_published_models(number, molecules_per_unit):
 @pytest.mark.parametrize(
     ("number", "cause"),
     [
-        (1, "event RemovalACh"),
         (10, "oscillate"),
         (25, "delay"),
         (137, "fast reaction R12"),

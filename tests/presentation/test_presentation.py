@@ -53,7 +53,7 @@ def test_generate_and_derive(run, tmp_path):
     assert run("generate mapk -o out").strip() == os.path.join("out", "mapk")
     assert run("derive mapk --latex") in (tmp_path / "out/mapk/derivation.tex").read_text() + "\n"
     assert "documentclass" not in run("derive mapk --fragment")
-    assert "K ~ Binomial(T_K, theta(K))" in run("derive mapk")
+    assert "K ~ Binomial(T_K, theta_K)" in run("derive mapk")
     assert (
         json.loads(run("derive mapk --json"))["theta"]["K"]
         == "K2*v_act_K_K2/(K2*v_act_K_K2 + v_inh_K)"
@@ -166,7 +166,7 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path):
 def test_results_display_themselves(mapk):
     answer = symscm.counterfactual(mapk, {"K3": 50}, {"K3": 25})
     assert "<table" in mapk._repr_html_() and "<table" in answer._repr_html_()
-    assert r"\theta(K)" in symscm.derive(mapk)._repr_markdown_()
+    assert r"\theta_{K}" in symscm.derive(mapk)._repr_markdown_()
     assert [axes.get_xlabel() for axes in answer.plot().axes] == [
         "effect on K3",
         "effect on K2",

@@ -162,15 +162,15 @@ def test_several_stable_states_are_named_and_never_mixed(model):
     network = model(TOGGLE)
     with pytest.warns(SymscmWarning, match="several stable states"):
         assert symscm.equilibrium(network)["U"] == pytest.approx(198, abs=0.1)
-    ask = functools.partial(
-        symscm.counterfactual, network, {"U": [195, 2], "V": [2, 201]}, {"b": 150}, 500
+    ask = functools.partial(  # at b = 150 and below, the second state would not be permanent
+        symscm.counterfactual, network, {"U": [195, 2], "V": [2, 201]}, {"b": 180}, 500
     )
     answers = [ask(seed=0)]
     for method in ("lna", "gaussian"):
         with pytest.warns(SymscmWarning, match="several stable states"):
             answers.append(ask(method, seed=0))
     for answer in answers:
-        assert answer.samples["V"].mean("draw").to_numpy() == pytest.approx([1.5, 148], abs=4)
+        assert answer.samples["V"].mean("draw").to_numpy() == pytest.approx([1.8, 178], abs=4)
 
 
 def test_necessity_and_sufficiency_match_their_closed_form(model):

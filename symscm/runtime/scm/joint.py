@@ -23,7 +23,7 @@ from .included._value import Value
 from .last_event import final_equations, final_setting
 from .pointwise import pointwise
 from .solver import Solver, read_by
-from .totals import Amounts, dependents, total_of
+from .totals import Amounts, dependents, total_of, with_dependents
 
 
 class JointDistribution:
@@ -50,8 +50,9 @@ class JointDistribution:
         fields: Mapping[str, str] = {},
     ) -> None:
         self.solver, self.network, self.drawn = solver, equations, tuple(species)
-        self.equations = equations = final_equations(equations)
         self.species = (*species, *totals)
+        following = frozenset(dependents(equations)).difference(species).union(totals)
+        self.equations = equations = with_dependents(final_equations(equations), following)
         self.arguments = {**parents, **totals}
         for name in read_by(equations, self.species):
             if name not in equations.changing:

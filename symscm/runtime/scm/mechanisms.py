@@ -20,7 +20,7 @@ from .first_order import FirstOrder
 from .last_event import final_equations, final_setting
 from .parameters import ParameterMap
 from .solver import Solver, read_by
-from .totals import dependents
+from .totals import dependents, with_dependents
 
 METHODS = ("quantile", "gaussian")
 
@@ -61,9 +61,11 @@ class Mechanisms:
         totals: Mapping[str, str] = {},
         fields: Mapping[str, str] = {},
     ) -> None:
-        self.module, self.blocks = module, blocks
+        self.module, self.blocks, self.following = module, blocks, frozenset(totals)
         self.edits = Edits(equations, module)
-        self.names = ParameterMap(equations, module.DEFAULTS, totals, fields)
+        self.names = ParameterMap(
+            with_dependents(equations, self.following), module.DEFAULTS, totals, fields
+        )
         self.block_of = {name: b for b in blocks for name in (*b.species, *b.auxiliary)}
 
     @functools.cached_property
@@ -74,7 +76,7 @@ class Mechanisms:
     @functools.cached_property
     def equations(self) -> Equations:
         """The network from its last event on, which is what the mechanisms describe."""
-        return final_equations(self.network)
+        return with_dependents(final_equations(self.network), self.following)
 
     @functools.cached_property
     def drawn(self) -> dict[Block, list[str]]:

@@ -3,7 +3,9 @@
 import functools
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +20,27 @@ Weights = Mapping[str, float]
 def dependents(equations: Equations) -> dict[str, Weights]:
     """The weights of each total, under the species that follows from it."""
     return {list(weights)[-1]: weights for weights in equations.totals}
+
+
+@functools.lru_cache(maxsize=64)
+def with_dependents(equations: Equations, following: frozenset[str]) -> Equations:
+    """The same network, with its totals recombined so that these species follow from them.
+
+    The most plentiful species of a pool follows from its total, and events can change which that is.
+    """
+    if dependents(equations).keys() == following:
+        return equations
+    pools = [sorted(pool, key=lambda name: name in following) for pool in equations.pools]
+    names = list(dict.fromkeys(name for total in equations.conserved for name in total))
+    names.sort(key=lambda name: name in following)
+    conserved = []
+    if names:
+        weights = np.array(
+            [[total.get(name, 0) for name in names] for total in equations.conserved]
+        )
+        rows = np.linalg.solve(weights[:, -len(weights) :], weights).round(12).tolist()
+        conserved = [{name: x for name, x in zip(names, row, strict=True) if x} for row in rows]
+    return replace(equations, pools=pools, conserved=conserved)
 
 
 @functools.lru_cache(maxsize=64)

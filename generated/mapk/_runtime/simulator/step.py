@@ -99,7 +99,7 @@ def tick(column: Column, total: Any, sound: Any = True, busy: Any = False) -> Dr
     if window:
         total, horizon = total + window.bound, window.end
         waits = logical_not(window.accepted) | busy
-    arrival = now + column[WAIT_ROW] / total
+    arrival = now + column[WAIT_ROW] / absolute(total)  # A*(A - 1) is -0.0 at 0
     place = column[PICK_ROW] * total
     in_time: Any = True
     if isinstance(horizon, Expression):

@@ -72,7 +72,7 @@ def _likeliest(worlds: list[World], seen: Observations) -> np.ndarray:
     means = np.array([each.mean for each in readings])[:, None]
     variances = np.array([each.covariance.diagonal() for each in readings])[:, None]
     if worlds[0].uncountable:  # these are no molecules, so their noise says nothing: go by distance
-        variances = np.ptp(means, axis=0) ** 2 + 0 * variances
+        variances = 0 * variances
     # A reading may have any unit, so the gap between the states sets its least spread.
     variances = variances + (np.ptp(means, axis=0) / 100) ** 2 + (1e-6 * means) ** 2 + 1e-200
     misfits = (seen.table(names) - means) ** 2 / variances + np.log(variances)

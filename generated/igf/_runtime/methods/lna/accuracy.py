@@ -27,6 +27,9 @@ WEIGHTS = special.softmax(-(SCORES**2) / 2)
 STRAIGHT = 1e-9  # a rate that leaves its parabola by less, relatively, has no kink to look for
 MISSED_BY_COUNTS = 0.3  # of a count's skewness; set from the master equation of random networks
 PASSED_ON = 1.4  # a lumpy parent also leaves the child with heavier tails; set likewise
+USUAL = 3.0  # standard deviations
+STILL = 0.01  # molecules; a species that varies by less has come to rest
+PAST_A_BOUND = 0.01  # a rare draw past one is no great error, but a quick exact answer is better
 SCARCE = 0.2  # the largest coefficient of variation that a suggested unit leaves
 
 
@@ -55,17 +58,21 @@ def gaussian_fitness(world: World) -> Fitness:
     remedy = _unit_advice(world)
     if cause := doubtful_fate(world.linear, world.other_states):
         return Fitness.none(cause, remedy)
-    if reaction := _turns_negative(world):
+    if reaction := _turns_negative(world, USUAL):
         return Fitness.none(
             f"the rate of reaction {reaction} can be negative",
             f"Mark {reaction} reversible, or write each direction as a reaction.",
         )
+    if cause := _runs_out(world):
+        return Fitness.none(cause, remedy)
     linear, names = world.linear, np.array(world.kinetics.species)
     errors = {
         "there are few molecules of {}": PER_SKEWNESS * _skewness(world),
         "fluctuations shift the mean of {}": _in_sd(linear, linear.mean_shift) * PER_SHIFT / 2,
         "a rate bends or switches within the usual fluctuations, and moves {}": _from_kinks(linear),
     }
+    if _turns_negative(world, SCORES[-1]):
+        errors["a rate law bounds {}"] = np.full(len(names), PAST_A_BOUND)
     total = np.sum(list(errors.values()), axis=0)
     worst = max(errors, key=lambda cause: errors[cause][total.argmax()])
     return judged(total, names, worst, remedy)
@@ -106,16 +113,38 @@ def _skewness(world: World) -> np.ndarray:
     return missed
 
 
-def _turns_negative(world: World) -> str:
-    """The name of a one-way law that is negative within the usual fluctuations, if there is one."""
+def _whole_states(world: World, sds: float) -> np.ndarray:
+    """Whole states some standard deviations along each axis, and last the root, as (state, species)."""
     linear = world.linear
     states = np.concatenate(
-        [linear.root + 3 * linear.axes, linear.root - 3 * linear.axes, [linear.root]]
+        [linear.root + sds * linear.axes, linear.root - sds * linear.axes, [linear.root]]
     )
-    whole = world.lattice.nearest(states.T[:, None].copy())[:, 0].T
-    negative = (world.kinetics.rates(whole) < 0).any(0)
+    return world.lattice.nearest(states.T[:, None].copy())[:, 0].T
+
+
+def _turns_negative(world: World, sds: float) -> str:
+    """The name of a one-way law that is negative that far from the root, if there is one."""
+    negative = (world.kinetics.rates(_whole_states(world, sds)) < 0).any(0)
     reactions = (world.kinetics.parts.reactions[at] for at in np.flatnonzero(negative))
     return next((r.name for r in reactions if not r.continuous), "")
+
+
+def _runs_out(world: World) -> str:
+    """How whole molecules stop a reaction where the rate equations do not; empty if they never do."""
+    if world.uncountable:
+        return ""
+    kinetics, linear, states = world.kinetics, world.linear, _whole_states(world, USUAL)
+    fires = kinetics.rates(states) > 0
+    amounts = world.setting.values | dict(zip(kinetics.species, states.T, strict=True))
+    for at, reaction in enumerate(kinetics.parts.reactions):
+        for name, count in reaction.needs.items():
+            needed = world.equations.apply(count, amounts) if callable(count) else count
+            if (fires[:, at] & (amounts[name] < needed)).any():
+                return f"reaction {reaction.name} can run out of {name}"
+    stranded = (linear.sd < STILL) & (abs(states[-1] - linear.root) > STILL * (1 + linear.root))
+    if stranded.any():
+        return f"whole molecules of {kinetics.species[stranded.argmax()]} are left over"
+    return ""
 
 
 def _lines(linear: LinearNoise, species: np.ndarray) -> Iterator[np.ndarray]:
