@@ -58,10 +58,10 @@ def answer(folder):
 def questions(random_networks, only_lna):
     """Each network with its observed cells, `do`, the species asked about, and what it then was."""
     import symscm
-    from benchmarks.calibration import PAPER_CASES, coupled_cells, random_network
     from symscm.queries.worlds import world_of
     from symscm.runtime.methods.lna.accuracy import gaussian_fitness
     from symscm.runtime.methods.protocol import LARGEST_ERROR
+    from tests.calibration import PAPER_CASES, coupled_cells, random_network
 
     for name, (do, target) in PAPER_CASES.items():
         cells, truth = coupled_cells(symscm.load(name), do, 4000, 0, SETTLED)

@@ -183,14 +183,15 @@ def judge_biomodel(model, molecules_per_unit=1):
     return MATCH, ""
 
 
-def _sample_as_advised(network, path):
+def _sample_as_advised(network, path, tries=3):
     """Some cells by the default method, in the unit that a refusal suggests if there is one."""
     try:
         return symscm.sample(network, 20, seed=0)
     except symscm.SymscmError as refusal:
-        if not (advice := re.search(r"molecules_per_unit=(\d+(e\+\d+)?)", str(refusal))):
+        advice = re.search(r"molecules_per_unit=(\d+(e\+\d+)?)", str(refusal))
+        if not (advice and tries):
             raise
-        return symscm.sample(symscm.load(path, float(advice[1])), 20, seed=0)
+        return _sample_as_advised(symscm.load(path, float(advice[1])), path, tries - 1)
 
 
 def _rests(network, found):

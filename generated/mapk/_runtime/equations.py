@@ -245,7 +245,7 @@ class Equations:
 
         def as_data(item: Any) -> Any:
             if isinstance(item, Reaction | Event):
-                return item._make(map(as_data, item))
+                return type(item)(*map(as_data, item))
             if isinstance(item, Mapping):
                 return {key: as_data(value) for key, value in item.items()}
             if isinstance(item, tuple | list):

@@ -194,6 +194,9 @@ class Plan:
                     if not choice.automatic:
                         raise
                     continue
+                except SymscmError as refusal:
+                    refusal.args = (f"{refusal} {choice.advice}".strip(),)
+                    raise
                 lacking = np.broadcast_to(verdict.support, len(cells)) == 0
                 if not lacking.any():
                     yield cells, worlds, [verdict]

@@ -37,7 +37,8 @@ def bounds(values: Sequence[Any], ranges: Mapping[Any, Interval]) -> list[Interv
         if all(argument.is_point for argument in arguments):
             return Interval(node, node)
         if node.operation == "where":
-            return _choice(*arguments, of_conditions=node.kind == "bool")
+            condition, yes, no = arguments
+            return _choice(condition, yes, no, of_conditions=node.kind == "bool")
         if node.kind == "bool":
             return _condition(node.operation, *arguments)
         low, high = _number(node.operation, *arguments)

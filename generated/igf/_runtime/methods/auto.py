@@ -26,6 +26,7 @@ class Choice:
     reason: str = "it was asked for"
     automatic: bool = False
     patience: float = math.inf  # nominal seconds, after which the next choice is the better one
+    advice: str = ""  # what would let a method that was passed over answer
 
 
 class NoMethodError(SymscmError):
@@ -65,7 +66,8 @@ def choices(question: Question, largest_error: float = LARGEST_ERROR) -> Iterato
                 rivals = (rival for rival in untried if is_right(rival, largest_error))
                 if costs[method.name] and (rival := next(rivals, None)):
                     patience = min(OVERRUN * max(costs[rival.name], NEGLIGIBLE_COST), patience)
-                yield Choice(method, reason, True, patience)
+                advice = (each.remedy for each in fitness.values() if each.error > largest_error)
+                yield Choice(method, reason, True, patience, next(filter(None, advice), ""))
     for method in methods:
         is_right(method, largest_error)
     raise _refusal(fitness, costs, largest_error)

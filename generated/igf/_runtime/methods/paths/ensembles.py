@@ -65,6 +65,8 @@ class Ensemble:
         finals = [world.final for world in self.worlds]
         first = duration = max(map(_first_look, finals))
         relaxation = max(map(_relaxation_time, finals))
+        resting = [[w.steady.amounts if w.settles else w.kinetics.start for w in finals]]
+        self._check_cost(np.array(resting), duration)
         before, elapsed = self.advance([duration])[:, 0], duration
         for _ in range(MOST_DOUBLINGS):
             self._check_cost(before, duration)
@@ -95,7 +97,8 @@ class Ensemble:
 def _unsettled(time: float) -> TooCostlyError:
     return TooCostlyError(
         f"The law of the runs was not yet known to be steady at time {time:.3g}, and going on would "
-        "take too long. Ask about a given time=, or lower molecules_per_unit."
+        "take too long. Ask about a given time=, or lower molecules_per_unit. method='lna' gives a "
+        "rough answer."
     )
 
 

@@ -30,6 +30,7 @@ PASSED_ON = 1.4  # a lumpy parent also leaves the child with heavier tails; set 
 USUAL = 3.0  # standard deviations
 STILL = 0.01  # molecules; a species that varies by less has come to rest
 PAST_A_BOUND = 0.01  # a rare draw past one is no great error, but a quick exact answer is better
+MOST_MOLECULES = 1e12  # under a suggested unit; with more, rounding would hide the noise
 SCARCE = 0.2  # the largest coefficient of variation that a suggested unit leaves
 
 
@@ -61,7 +62,7 @@ def gaussian_fitness(world: World) -> Fitness:
     if reaction := _turns_negative(world, USUAL):
         return Fitness.none(
             f"the rate of reaction {reaction} can be negative",
-            f"Mark {reaction} reversible, or write each direction as a reaction.",
+            f"Mark {reaction} reversible, or write each direction as a reaction. {remedy}",
         )
     if cause := _runs_out(world):
         return Fitness.none(cause, remedy)
@@ -82,9 +83,8 @@ def _unit_advice(world: World) -> str:
     """Noise falls with the root of the number of molecules, if the amounts are in some other unit."""
     linear, equations = world.linear, world.equations
     noisiest = ratio(linear.sd, linear.root).max(initial=0)
-    if noisiest <= SCARCE and not world.uncountable:
-        return ""
-    factor = max(100 * (noisiest / SCARCE) ** 2, 100)
+    room = MOST_MOLECULES / abs(linear.root).max() if linear.root.any() else math.inf
+    factor = max(min(100 * (noisiest / SCARCE) ** 2, room), 100)
     scale = 10.0 ** math.ceil(math.log10(equations.molecules_per_unit * factor))
     return f"If its amounts are no counts, load the model with molecules_per_unit={scale:g}."
 
