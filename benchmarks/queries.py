@@ -121,7 +121,7 @@ def main():
     theirs = best(lambda: with_scipy(laws, some, 1000), 2)
     report(
         "500 cells, 1,000 draws; quantile in scm.py against SciPy",
-        best(lambda: scm.counterfactual(some, DO, 1000)),
+        best(lambda: scm.counterfactual(some, DO, 1000, "quantile")),
         theirs,
     )
     report(
