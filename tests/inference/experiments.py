@@ -9,15 +9,10 @@ from symscm.io.examples import switches
 from symscm.queries.worlds import world_of
 
 
-def process_cells(network, count, seed, do=None, from_each_run=1):
-    """The first species of each pool, in Gillespie runs that have forgotten their start.
-
-    The cells of one run are three relaxation times apart.
-    """
-    world = world_of(network, do)
-    times = world.burn_in + 3 * np.arange(from_each_run) / world.steady.relaxation_rate
-    runs = symscm.simulate(network, times, count // from_each_run, seed, do)
-    return pd.DataFrame({pool.name: runs[pool.name].to_numpy().ravel() for pool in network.pools})
+def process_cells(network, count, seed, do=None):
+    """The first species of each pool, at the end of Gillespie runs that have forgotten their start."""
+    runs = symscm.simulate(network, [world_of(network, do).burn_in], count, seed, do)
+    return pd.DataFrame({pool.name: runs[pool.name].to_numpy()[:, 0] for pool in network.pools})
 
 
 def started_off(network, seed):
@@ -62,8 +57,7 @@ STRATEGIES = {"backdoor": ["U"], "frontdoor": ["M"], "instrument": ["Z"]}
 
 
 def identification(network, cause, outcome, choices, count):
-    cells = process_cells(network, count, 0, from_each_run=40)
-    level = round(symscm.equilibrium(network)[cause])
+    cells, level = process_cells(network, count, 0), round(symscm.equilibrium(network)[cause])
     low, high = symscm.twins(network, [12], {cause: level + 3}, 4000, 1, given={cause: level - 3})[
         outcome
     ].to_numpy()
