@@ -2,7 +2,6 @@ from .derivation import Derivation as Derivation
 from .inference.checking.check import check as check
 from .inference.checking.compare import compare as compare
 from .inference.checking.edges import score_edges as score_edges
-from .inference.data import Measurement as Measurement
 from .inference.fitting.fit import Fit as Fit, fit as fit
 from .inference.identification.identify import identify as identify
 from .io import load as load
@@ -45,3 +44,4 @@ from .runtime.interventions import (
     Scale as Scale,
     Target as Target,
 )
+from .runtime.measurement import Measurement as Measurement

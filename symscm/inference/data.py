@@ -16,25 +16,13 @@ from symscm.network import Network
 from symscm.queries.units import read_cells_table
 from symscm.queries.worlds import world_of
 from symscm.runtime.errors import SymscmError, listing, unknown_name
+from symscm.runtime.measurement import Measurement
 from symscm.runtime.questions.worlds import World
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 TIME_HEADER = re.compile(r"time([ _]?points?|s)?([^a-z].*)?", re.IGNORECASE)
 ROUNDING = 1e-3  # relative; a table may have been saved with few digits
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """What a column reads: ``scale`` times a species or output, with Gaussian error of sd ``noise``.
-
-    With ``log`` the error is on the reading's logarithm, as for fluorescence. None is fitted.
-    """
-
-    of: str
-    scale: float | None = None
-    noise: float | None = None
-    log: bool = False
 
 
 @dataclass(frozen=True)

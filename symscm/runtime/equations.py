@@ -69,6 +69,7 @@ class Equations:
     renamed: Mapping[str, str] = field(default_factory=dict)  # where Python needs another name
     molecules_per_unit: float = 1.0
     structural: Mapping[str, float] = field(default_factory=dict)  # built into stoichiometries
+    variation: Mapping[str, float] = field(default_factory=dict)  # each factor's CV between cells
 
     @cached_property
     def changing(self) -> list[str]:
@@ -99,6 +100,15 @@ class Equations:
             r.name: between_firings(self.formula(r.rate), self.continuous) for r in self.reactions
         }
         return [name for name, rate in rates.items() if varies(rate)]
+
+    @cached_property
+    def varied(self) -> set[str]:
+        """The factors, and every parameter and initial amount that follows one."""
+        found = set(self.variation)
+        for name, value in self.values.items() if found else ():
+            if callable(value) and not found.isdisjoint(self.reads(value)):
+                found.add(name)
+        return found
 
     @cached_property
     def readable(self) -> list[str]:

@@ -39,6 +39,8 @@ def in_counts(equations: Equations, setting: Setting) -> Setting:
                 wrong = wrong | lost
             elif lost.any():
                 emptied.append(name)
+        if name in equations.varied and name not in setting.held:
+            wrong = amount < 0  # a cell's own amount is the nearest count
         wrong = wrong | (amount >= _LARGEST_COUNT)
         if wrong.any():
             raise SymscmError(

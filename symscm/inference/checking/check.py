@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from symscm.inference.data import Measurement, Source, read_cells
+from symscm.inference.data import Source, read_cells
 from symscm.inference.fitting.fit import Fit
 from symscm.inference.snapshots.estimate import most_probable
 from symscm.inference.snapshots.goodness_of_fit import FEWEST_CELLS
@@ -16,6 +16,7 @@ from symscm.network import Network
 from symscm.presentation.display import Displayed
 from symscm.queries.modules import check_network
 from symscm.runtime.errors import SymscmError
+from symscm.runtime.measurement import Measurement
 
 
 @dataclass(frozen=True, repr=False, eq=False)

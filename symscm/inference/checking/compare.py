@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from symscm.inference.checking.rivals import Rival, on_one_scale
-from symscm.inference.data import Measurement, Source, read_cells
+from symscm.inference.data import Source, read_cells
 from symscm.inference.snapshots.estimate import Estimate
 from symscm.network import Network
 from symscm.queries.worlds import world_of
 from symscm.runtime.errors import SymscmError, random_generator
+from symscm.runtime.measurement import Measurement
 from symscm.runtime.numerics.lyapunov import pseudo_inverse
 from symscm.runtime.progress import Progress
 

@@ -11,12 +11,13 @@ import pandas as pd
 import sympy
 
 from symscm.inference.checking.rivals import Rival, on_one_scale
-from symscm.inference.data import Cells, Measurement, Source, read_cells
+from symscm.inference.data import Cells, Source, read_cells
 from symscm.inference.snapshots.choice import FOR_COMPARISON
 from symscm.network import Network, Pool, Reaction
 from symscm.network.algebra import fresh_name
 from symscm.queries.worlds import world_of
 from symscm.runtime.errors import SymscmError
+from symscm.runtime.measurement import Measurement
 from symscm.runtime.progress import Progress
 
 MOST_EDGES = 500

@@ -12,13 +12,14 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
-from symscm.inference.data import Measurement, condition_columns, readings_of
+from symscm.inference.data import condition_columns, readings_of
 from symscm.inference.snapshots.estimate import Problem
 from symscm.queries.counterfactual import counterfactual
 from symscm.queries.results import Counterfactual
 from symscm.queries.units import read_cells_table
 from symscm.runtime.errors import SymscmError, listing
 from symscm.runtime.interventions import Do, merged
+from symscm.runtime.measurement import Measurement
 
 # Draws that are weighed against a logarithmic reading: for all cells together, and for each.
 PROPOSALS, FEWEST_PROPOSALS, MOST_PROPOSALS = 1_000_000, 500, 8_000

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from symscm.inference.data import Measurement, Source, read_cells
+from symscm.inference.data import Source, read_cells
 from symscm.inference.fitting.combinations import Combination, Identifiability
 from symscm.inference.fitting.counterfactuals import FittedQuestion
 from symscm.inference.likelihood import Likelihood, Optimum
@@ -32,6 +32,7 @@ from symscm.runtime.errors import (
 )
 from symscm.runtime.interventions import Do, by_names
 from symscm.runtime.interventions.forms import Form
+from symscm.runtime.measurement import Measurement
 from symscm.runtime.progress import Progress, waiting
 
 RATE_SETS = 25  # that carry a fit's uncertainty into a counterfactual

@@ -9,11 +9,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from symscm.inference.data import Measurement
 from symscm.inference.likelihood import Term
 from symscm.inference.unknowns import Unknowns
 from symscm.runtime.equations import Equations
 from symscm.runtime.interventions import Do, merged, resolve, solve_targets
+from symscm.runtime.measurement import Measurement
 from symscm.runtime.observations import Observations
 from symscm.runtime.questions.parts import independent_parts, part_of
 from symscm.runtime.questions.question import Question

@@ -1,0 +1,35 @@
+"""Cells differ by log-normal factors with mean 1.
+
+Each factor is a parameter, which is 1 in the average cell. ``Equations.variation`` has its
+coefficient of variation, and the values that it multiplies are laws that read it.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from .equations import Equations
+
+
+def free_factors(equations: Equations, assigned: Collection[str] = ()) -> dict[str, float]:
+    """The coefficient of variation of each factor that differs between cells, as ``do`` leaves it."""
+    return {name: cv for name, cv in equations.variation.items() if name not in assigned}
+
+
+def log_sd(cv: Any) -> Any:
+    """The standard deviation of a factor's logarithm."""
+    return np.sqrt(np.log1p(np.square(cv)))
+
+
+def factors_at(cvs: Mapping[str, float], scores: np.ndarray) -> dict[str, np.ndarray]:
+    """From standard normal scores as (..., factor) to the factors by name."""
+    sds = log_sd(np.array(list(cvs.values())))
+    return dict(zip(cvs, np.moveaxis(np.exp(sds * scores - sds**2 / 2), -1, 0), strict=True))
+
+
+def drawn_factors(
+    cvs: Mapping[str, float], cells: int, random: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """The factors of some new cells. The first cells are the same however many follow."""
+    return factors_at(cvs, random.standard_normal((cells, len(cvs))))
