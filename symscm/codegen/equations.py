@@ -30,15 +30,16 @@ def equation_tables(network: Network, printer: PythonPrinter) -> dict[str, Any]:
         for step in network.steps
         if not changing.isdisjoint(step.change)
     ]
-    formulas = {**network.parameters, **network.species}
-    numbers = {s: network.values[s] for s in formulas if not formulas[s].free_symbols}
+    cell = network.one_cell
+    formulas = {**cell.parameters, **cell.species}
+    numbers = {s: cell.values[s] for s in formulas if not formulas[s].free_symbols}
     return {
         "printer": printer,
         "network": network,
         "species": [s.name for s in network.species],
         "inputs": [s.name for s in network.inputs],
         "numbers": numbers,
-        "defined": {s: formulas[s] for s in network.values if s not in numbers},
+        "defined": {s: formulas[s] for s in cell.values if s not in numbers},
         "rate_constants": [s.name for s in _rate_constants(network)],
         "pools": [
             [s.name for s in pool.species] for pool in network.pools if pool.is_closed_first_order
@@ -51,6 +52,7 @@ def equation_tables(network: Network, printer: PythonPrinter) -> dict[str, Any]:
         ],
         "reactions": reactions,
         "events": [(event, _time_alone(event.trigger)) for event in network.events],
+        "variation": {factor.name: factor.cv for factor in network.variation},
         "structural": {symbol.name: number for symbol, number in network.structural.items()},
     }
 

@@ -18,7 +18,7 @@ CALLS = ("simulate", "summarise", "twins", "events", "replay", "equilibrium")
 
 def simulator_source(network: Network, runtime: str = COPIED_RUNTIME) -> str:
     """The text of gillespie.py, which imports the runtime as ``runtime``."""
-    symbols = (*network.species, *network.parameters, *network.outputs)
+    symbols = (*network.species, *network.one_cell.parameters, *network.outputs)
     source = render(
         "gillespie.py.j2",
         **equation_tables(network, LawPrinter(symbol.name for symbol in symbols)),

@@ -3,5 +3,6 @@
 from symscm.network.elements import TIME, Event, Reaction
 from symscm.network.network import Network
 from symscm.network.pools import Pool
+from symscm.network.variation import Factor
 
-__all__ = ["TIME", "Event", "Network", "Pool", "Reaction"]
+__all__ = ["TIME", "Event", "Factor", "Network", "Pool", "Reaction"]

@@ -19,6 +19,7 @@ from symscm.network.elements import TIME, Event, FrozenMapping, Reaction, Table
 from symscm.network.pools import Pool, find_pools
 from symscm.network.reversible import one_way_steps
 from symscm.network.units import SpeciesUnit
+from symscm.network.variation import Factor, check_factors, declared_factors, own_values
 from symscm.runtime.errors import SymscmError, listing, unknown_name
 
 MAX_REACTIONS = 50_000
@@ -47,6 +48,8 @@ class Network:
         free_stoichiometry: Keep constant stoichiometries as formulas in ``steps``, so that a ``do``
             can change them. By default they are evaluated, since numbers allow more closed forms.
         source: The name of the file that the network was read from. Folders are left out.
+        variation: The factors by which cells differ, which ``with_variation`` declares. The values
+            in ``species`` and ``parameters`` are then those of the average cell.
     """
 
     name: str
@@ -62,6 +65,7 @@ class Network:
     units: Mapping[str, SpeciesUnit]
     free_stoichiometry: bool
     source: str
+    variation: tuple[Factor, ...]
 
     def __init__(
         self,
@@ -79,6 +83,7 @@ class Network:
         units: Mapping[str, SpeciesUnit] | None = None,
         free_stoichiometry: bool = False,
         source: str = "",
+        variation: Iterable[Factor] = (),
     ) -> None:
         constants = Table({s: s if v is None else v for s, v in _entries(parameters).items()})
         vars(self).update(
@@ -94,6 +99,7 @@ class Network:
             units=FrozenMapping(units or {}),
             free_stoichiometry=free_stoichiometry,
             source=PurePath(source).name,
+            variation=tuple(variation),
         )
         if not self.species and not self.parameters and not self.outputs:
             raise SymscmError(f"Network {name} has no species. Give it species and reactions.")
@@ -112,6 +118,7 @@ class Network:
         for symbol, amount in self.known_values.items():
             if symbol in self.species and symbol not in self.continuous and amount < 0:
                 raise SymscmError(f"Species {symbol} starts at {amount:g}. Give it 0 or more.")
+        check_factors(self)
 
     def replace(self, **changes: Any) -> Network:
         """A copy with other values for some of the constructor's arguments."""
@@ -136,6 +143,36 @@ class Network:
             species={**self.species, **held},
             boundary=(*self.boundary, *held),
             continuous={s: rate for s, rate in self.continuous.items() if s not in held},
+        )
+
+    def with_variation(
+        self, cvs: Mapping[Any, float] | None = None, *, totals: float | None = None
+    ) -> Network:
+        """A copy whose cells differ, by independent log-normal factors with mean 1.
+
+        Args:
+            cvs: A coefficient of variation by the name of an initial amount, an input or a
+                parameter, or by a tuple of names that share one factor. A species that starts at 0
+                stands for the conserved total that it is part of.
+            totals: The coefficient of every other initial amount that reactions change, with one
+                factor for all states of a closed first-order pool. Inputs are left as they are,
+                and so are the one or two copies of a gene.
+
+        Earlier factors stay. Naming one again changes its coefficient, and 0 removes it.
+        """
+        return self.replace(variation=declared_factors(self, cvs, totals))
+
+    @cached_property
+    def one_cell(self) -> Network:
+        """The network of a single cell: each factor is a parameter, which is 1 on average."""
+        if not self.variation:
+            return self
+        own = own_values(self)
+        factors = {factor.symbol: 1 for factor in self.variation}
+        return self.replace(
+            species={s: own.get(s, amount) for s, amount in self.species.items()},
+            parameters=factors | {s: own.get(s, value) for s, value in self.parameters.items()},
+            variation=(),
         )
 
     def formulas(self) -> Iterator[tuple[str, sympy.Basic]]:
@@ -286,7 +323,7 @@ class Network:
     def fingerprint(self) -> str:
         """A hash of everything that the network says, the same in every process."""
         parts: list[object] = [self.name, self.labels, self.boundary, self.molecules_per_unit]
-        parts += [self.free_stoichiometry, self.structural, self.units]
+        parts += [self.free_stoichiometry, self.structural, self.units, self.variation]
         for r in self.reactions:
             parts.append((r.name, r.reversible, _exact(r.reactants), _exact(r.products)))
         for e in self.events:
@@ -302,9 +339,10 @@ class Network:
         return hash(self.fingerprint)
 
     def __repr__(self) -> str:
-        return (
-            f"<Network {self.name}: {len(self.species)} species, {len(self.reactions)} reactions>"
-        )
+        sizes = f"{len(self.species)} species, {len(self.reactions)} reactions"
+        if self.variation:
+            sizes += f", {len(self.variation)} factors between cells"
+        return f"<Network {self.name}: {sizes}>"
 
     def _repr_html_(self) -> str:
         rows = [("Reaction", "Rate")] + [(str(r), str(r.rate)) for r in self.reactions[:100]]

@@ -11,6 +11,7 @@ from sympy.core.relational import Relational
 from symscm.network import TIME, Network, Reaction
 from symscm.queries.modules import check_network
 from symscm.queries.worlds import world_of
+from symscm.runtime.errors import SymscmError
 from symscm.runtime.numerics.last_event import FOREVER
 
 
@@ -22,6 +23,8 @@ def after_last_event(network: Network) -> Network:
     it is, and one whose events never end is refused.
     """
     check_network(network)
+    if network.variation:
+        raise SymscmError("Variation between cells is not derived. Use replace(variation=()).")
     timed = network.events or any(TIME in formula.free_symbols for _, formula in network.formulas())
     return _after_last_event(network) if timed else network
 

@@ -262,7 +262,8 @@ class _Translator:
 
 @functools.lru_cache(maxsize=16)
 def _ids(network: Network) -> frozenset[str]:
-    return frozenset(s.name for s in (*network.species, *network.parameters, *network.outputs))
+    cell = network.one_cell
+    return frozenset(s.name for s in (*cell.species, *cell.parameters, *cell.outputs))
 
 
 @functools.lru_cache(maxsize=16)

@@ -1,0 +1,289 @@
+"""Variation between cells: which values each log-normal factor multiplies."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import sympy
+
+from symscm.network.algebra import fresh_name
+from symscm.network.pools import Pool
+from symscm.runtime.errors import SymscmError, listing, unknown_name, warn
+
+if TYPE_CHECKING:
+    from symscm.network.network import Network
+
+GENE_COPIES = 2  # a diploid cell has so many; `totals` leaves counts up to this as they are
+LARGEST_CV = 10.0  # a larger one is a percentage: its 95% range would span 4,000-fold
+_IN_A_TOTAL = 1e-9  # a smaller weight in a conservation law is the solver's rounding
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A log-normal number with mean 1, of which each cell has its own.
+
+    Args:
+        name: What ``do`` and results call it, such as ``factor_Shc``.
+        cv: Its coefficient of variation between cells.
+        members: The names of the initial amounts, inputs and parameters that it multiplies.
+    """
+
+    name: str
+    cv: float
+    members: tuple[str, ...]
+
+    @property
+    def symbol(self) -> sympy.Symbol:
+        return sympy.Symbol(self.name)
+
+
+def declared_factors(
+    network: Network, cvs: Mapping[Any, float] | None, totals: float | None
+) -> tuple[Factor, ...]:
+    """The network's factors, with those that `Network.with_variation` adds or changes."""
+    if not isinstance(cvs, Mapping) and (cvs is not None or totals is None):
+        raise SymscmError(
+            "with_variation needs coefficients of variation: by name, as in {'Shc': 0.3}, or for "
+            "every initial amount, as in totals=0.25."
+        )
+    named = [_named_factor(network, key, cv) for key, cv in (cvs or {}).items()]
+    renewed = {frozenset(factor.members) for factor in named}
+    factors = [f for f in network.variation if frozenset(f.members) not in renewed] + named
+    _check_apart(factors)
+    if totals is not None:
+        factors = _with_totals(network, factors, named, _checked_cv(totals, "totals"))
+    taken = {symbol.name for symbol in (*network.species, *network.parameters, *network.outputs)}
+    kept = []
+    for factor in factors:
+        if factor.cv > 0:
+            kept.append(replace(factor, name=fresh_name(factor.name, taken)))
+            taken.add(kept[-1].name)
+    return tuple(kept)
+
+
+def check_factors(network: Network) -> None:
+    """Refuse factors that do not fit the network, as may happen after ``replace``."""
+    values = {symbol.name for symbol in (*network.species, *network.parameters)}
+    taken = values | {symbol.name for symbol in network.outputs}
+    for factor in network.variation:
+        if not isinstance(factor, Factor):
+            raise SymscmError(f"variation holds {factor!r}. Declare it with with_variation.")
+        _checked_cv(factor.cv, factor.name)
+        if factor.name in taken or not factor.name.isprintable():
+            raise SymscmError(f"The name {factor.name!r} of a factor is not free. Rename it.")
+        taken.add(factor.name)
+        for name in factor.members:
+            if name not in values:
+                raise SymscmError(
+                    f"{factor.name} multiplies {name}, which is no species or parameter of this "
+                    "network. Remove the factors with replace(variation=()), and declare them again."
+                )
+
+
+def own_values(network: Network) -> dict[sympy.Symbol, sympy.Expr]:
+    """A cell's own value of each member of a factor, as a formula that reads the factors.
+
+    Where one member is defined from another, the factor that they share still acts once on each.
+    """
+    formulas = {**network.parameters, **network.species}
+    symbols = {symbol.name: symbol for symbol in formulas}
+    own: dict[sympy.Symbol, sympy.Expr] = {}
+    for factor in network.variation:
+        members = [symbols[name] for name in factor.members]
+        followers = following(network, members).difference(network.unvalued)
+        for member in members:
+            formula = own.get(member, formulas[member])
+            while read := formula.free_symbols & followers:
+                formula = formula.xreplace({symbol: formulas[symbol] for symbol in read})
+            own[member] = formula * factor.symbol
+    return own
+
+
+def following(network: Network, symbols: Iterable[sympy.Symbol]) -> set[sympy.Symbol]:
+    """The symbols, and each parameter and initial amount that is defined from them."""
+    formulas = {**network.parameters, **network.species}
+    found = set(symbols)
+    for symbol in network.definition_order:
+        if not found.isdisjoint(formulas[symbol].free_symbols):
+            found.add(symbol)
+    return found
+
+
+def _checked_cv(cv: Any, name: str) -> float:
+    is_number = isinstance(cv, numbers.Real) and not isinstance(cv, bool)
+    if not is_number or not 0 <= float(cv) < LARGEST_CV:
+        raise SymscmError(
+            f"The coefficient of variation of {name} is {cv!r}. Give a number from 0 to under "
+            f"{LARGEST_CV:g}, such as 0.25 for 25%."
+        )
+    return float(cv)
+
+
+def _named_factor(network: Network, key: Any, cv: Any) -> Factor:
+    names = [str(name) for name in key] if isinstance(key, tuple) else [str(key)]
+    if not names:
+        raise SymscmError("A factor is shared by an empty tuple. Name what it multiplies.")
+    symbols = [_symbol_named(network, name) for name in names]
+    members = dict.fromkeys(m.name for symbol in symbols for m in _members(network, symbol))
+    return Factor(f"factor_{symbols[0].name}", _checked_cv(cv, listing(names)), tuple(members))
+
+
+def _symbol_named(network: Network, name: str) -> sympy.Symbol:
+    """The species or parameter with this id, or else with this display name."""
+    symbols = {symbol.name: symbol for symbol in (*network.species, *network.parameters)}
+    if name in symbols:
+        return symbols[name]
+    if name in network.outputs:
+        raise SymscmError(
+            f"{name} is computed by a rule, and has no value of its own. Vary what the rule reads."
+        )
+    labelled = [key for key, label in network.labels if label == name and key in symbols]
+    if len(labelled) > 1:
+        raise SymscmError(f"{name} is the display name of {listing(labelled)}. Give one of those.")
+    if not labelled:
+        raise unknown_name(name, "species or parameter", symbols)
+    return symbols[labelled[0]]
+
+
+def _members(network: Network, symbol: sympy.Symbol) -> list[sympy.Symbol]:
+    """What a factor on this name multiplies. One that could have no effect is refused."""
+    followers = following(network, [symbol])
+    if followers & {network.scale, *network.compartments}:
+        raise SymscmError(
+            f"{symbol} sets a volume or the unit of amounts, which all cells share. Vary the "
+            "amounts instead, with one factor for all: {('A', 'B'): 0.25}."
+        )
+    if not followers.isdisjoint(network.structural):
+        raise SymscmError(f"{symbol} sets a stoichiometry, which all cells share. Vary a rate.")
+    if network.known_values.get(symbol) == 0:
+        if symbol in network.changing:
+            return _total_of(network, symbol)
+        raise SymscmError(f"{symbol} is 0, so a factor on it has no effect. Give it another value.")
+    read = {s for _, formula in network.formulas() for s in formula.free_symbols}
+    if symbol not in read and symbol not in network.changing:
+        raise SymscmError(f"Nothing reads {symbol}, so a factor on it has no effect. Leave it out.")
+    return [symbol]
+
+
+def _present(network: Network, species: Iterable[sympy.Symbol]) -> list[sympy.Symbol]:
+    """Those that do not start at 0, in the network's order."""
+    wanted = set(species)
+    return [s for s in network.species if s in wanted and network.known_values.get(s) != 0]
+
+
+def _total_of(network: Network, species: sympy.Symbol) -> list[sympy.Symbol]:
+    """The initial amounts that make up the one conserved total to which a species belongs."""
+    pool = next(pool for pool in network.pools if species in pool.species)
+    holders = _present(network, _smallest_total(pool, species))
+    if not holders:
+        raise SymscmError(
+            f"{species} starts at 0, and so does any total that it is part of: a factor on it has "
+            "no effect. Vary the rate at which it is made."
+        )
+    for holder in holders:
+        if others := _present(network, _smallest_total(pool, species, without=holder)):
+            raise SymscmError(
+                f"{species} starts at 0, and is part of the totals of {listing(holders)} and of "
+                f"{listing(others)}. Name the one that varies."
+            )
+    return holders
+
+
+def _smallest_total(
+    pool: Pool, species: sympy.Symbol, without: sympy.Symbol | None = None
+) -> list[sympy.Symbol]:
+    """The species of a conserved moiety that has one species and lacks another, if there is one.
+
+    A moiety is a conservation law with no negative weight. A linear program finds a minimal one.
+    """
+    from scipy.optimize import linprog  # slow to import
+
+    laws = np.array([[law.coeff(s) for s in pool.species] for law in pool.conservation.values()])
+    if not laws.size:
+        return []
+    weights = dict(zip(pool.species, laws.astype(float).T, strict=True))
+    fixed = {species: 1.0} if without is None else {species: 1.0, without: 0.0}
+    solution = linprog(
+        sum(weights.values()),
+        A_ub=[-row for row in weights.values()],
+        b_ub=np.zeros(len(weights)),
+        A_eq=[weights[s] for s in fixed],
+        b_eq=list(fixed.values()),
+        bounds=(None, None),
+    )
+    if not solution.success:
+        return []
+    return [s for s, row in weights.items() if row @ solution.x > _IN_A_TOTAL]
+
+
+def _check_apart(factors: Collection[Factor]) -> None:
+    owners: dict[str, Factor] = {}
+    for factor in factors:
+        for name in factor.members:
+            if name in owners:
+                raise SymscmError(
+                    f"{name} would be multiplied by two factors, {owners[name].name} and "
+                    f"{factor.name}. Give it one. A coefficient of 0 removes an earlier factor."
+                )
+            owners[name] = factor
+
+
+def _with_totals(
+    network: Network, factors: list[Factor], named: list[Factor], cv: float
+) -> list[Factor]:
+    """The factors, and one for each total that has none. Those ``named`` keep their own CV."""
+    symbols = {symbol.name: symbol for symbol in (*network.species, *network.parameters)}
+    groups = {
+        frozenset(s.name for s in members): (first, members) for first, members in _totals(network)
+    }
+    renewed = groups.keys() - {frozenset(factor.members) for factor in named}
+    factors = [factor for factor in factors if frozenset(factor.members) not in renewed]
+    varied = following(network, (symbols[name] for f in factors for name in f.members))
+    added, copies = [], []
+    for first, members in groups.values():
+        others = {s for _, group in groups.values() for s in group}.difference(members)
+        if (varied | following(network, others)).intersection(members):
+            continue  # it has a factor, or is defined from an amount that has
+        if _is_gene_sized(network, members):
+            copies.append(first)
+        else:
+            added.append(Factor(f"factor_{first.name}", cv, tuple(s.name for s in members)))
+    if not added and not varied:
+        raise SymscmError(
+            f"No species that reactions change starts above {GENE_COPIES} copies, so totals= has "
+            "nothing to vary. Name the inputs or rates that differ, as in {'k': 0.25}."
+        )
+    if copies and cv > 0:
+        warn(
+            f"totals= leaves {listing(copies)} the same in every cell, as there are at most "
+            f"{GENE_COPIES} copies, like a gene's. Name one to vary it, or with 0 to say so."
+        )
+    return factors + added
+
+
+def _totals(network: Network) -> Iterator[tuple[sympy.Symbol, list[sympy.Symbol]]]:
+    """What ``totals=`` varies: the species that names each factor, and its members."""
+    for pool in network.pools:
+        present = _present(network, pool.species)
+        if pool.continuous:
+            # A species of the file that follows a rate rule is an amount; a voltage is not.
+            present = [s for s in present if s.name in network.units]
+            present = [s for s in present if network.known_values.get(s, math.inf) > 0]
+        if pool.is_closed_first_order and present:
+            yield pool.species[0], present
+        else:
+            yield from ((species, [species]) for species in present)
+
+
+def _is_gene_sized(network: Network, members: list[sympy.Symbol]) -> bool:
+    """Whether these are one or two molecules, in a network whose amounts are all counts."""
+    values = network.known_values
+    counted = [s for s in network.changing if s not in network.continuous]
+    if members[0] not in counted or not all(values.get(s, 0.0).is_integer() for s in counted):
+        return False
+    return sum(values.get(s, math.inf) for s in members) <= GENE_COPIES
