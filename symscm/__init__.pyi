@@ -42,6 +42,7 @@ from .runtime.interventions import (
     Initial as Initial,
     Reservoir as Reservoir,
     Scale as Scale,
+    Schedule as Schedule,
     Target as Target,
 )
 from .runtime.measurement import Measurement as Measurement

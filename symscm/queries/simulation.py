@@ -22,6 +22,7 @@ from symscm.runtime.equations import CLOCK, Equations
 from symscm.runtime.errors import SymscmError, check_count, unknown_name
 from symscm.runtime.interventions import (
     Do,
+    Schedule,
     Target,
     by_names,
     value_of,
@@ -60,7 +61,7 @@ def simulate(
         threads: By default, one for each core.
         executor: A Dask client or a concurrent.futures executor.
         species: What to record; by default every species and output, and each parameter that
-            an event sets.
+            an event sets. Where cells vary, the factors and what follows them can be named too.
         summary: Give only the mean and sd, by (statistic, time), in constant memory.
         start: When the intervention begins.
         max_events: A run that is heading for more events than this is refused.
@@ -70,22 +71,23 @@ def simulate(
     equations = simulator.NETWORK
     options = {
         "threads": threads,
+        "start": start,
         "max_events": max_events,
         "spread": spread_over(executor),
     }
     names = recorded_names(equations, species)
     if summary:
         chosen = _chosen(equations, equations.species if species is None else species)
-        if method != "ssa" or start or not equations.outputs.keys().isdisjoint(chosen):
+        if method != "ssa" or not equations.outputs.keys().isdisjoint(chosen):
             raise SymscmError(
-                "A summary is of species, with method='ssa' and start=0. "
+                "A summary is of species, with method='ssa'. "
                 "Summarise the paths yourself otherwise."
             )
         moments = np.stack(simulator.summarise(times, runs, seed, do, species=chosen, **options))
         variables = dict(zip(chosen, np.moveaxis(moments, -1, 0), strict=True))
         return labelled(variables, {"statistic": ["mean", "sd"], "time": _grid(times)})
     paths = simulator.simulate(
-        times, runs, seed, do, method, species=names, start=start, tolerance=tolerance, **options
+        times, runs, seed, do, method, species=names, tolerance=tolerance, **options
     )
     variables = named_paths(equations, paths, names, _grid(times), species)
     blank = _blank_paths(tuple(variables), len(paths), _grid(times).tobytes())
@@ -112,6 +114,7 @@ def twins(
     *,
     given: Do | None = None,
     start: float = 0.0,
+    method: str = "ssa",
     path: pd.DataFrame | str | os.PathLike[str] | None = None,
     species: Sequence[str] | None = None,
     threads: int | None = None,
@@ -120,7 +123,8 @@ def twins(
     """Factual and counterfactual trajectories that share every reaction's clock, by (world, run, time).
 
     Both worlds are under ``given``, and from ``start`` on the second is under ``do`` too. With a
-    ``path`` as ``events`` gives it, the factual world is exactly that path.
+    ``path`` as ``events`` gives it, the factual world is exactly that path. Where cells vary, twins
+    share their factors; with method="ode" that is all that sets one run apart from another.
     """
     simulator = simulator_of(network)
     equations = simulator.NETWORK
@@ -128,8 +132,19 @@ def twins(
     if path is None:
         spread = spread_over(executor)
         pair = simulator.twins(
-            times, runs, seed, do, given, threads, species=names, start=start, spread=spread
+            times,
+            runs,
+            seed,
+            do,
+            given,
+            threads,
+            species=names,
+            start=start,
+            method=method,
+            spread=spread,
         )
+    elif method != "ssa":
+        raise SymscmError("A path is a list of firings, which only method='ssa' has.")
     else:
         firings = read_table(path, ["time", "reaction"], text="reaction")
         if len(firings.columns) < 2:
@@ -181,9 +196,9 @@ def sweep(
         )
     actions = by_names(over)
     for name, action in actions.items():
-        if isinstance(action, Target) or name in by_names(do):
+        if isinstance(action, Target | Schedule) or name in by_names(do):
             raise SymscmError(
-                f"{name} cannot be swept while it has a Target or is in do. Sweep a rate."
+                f"{name} cannot be swept while it has a Target or a Schedule, or is in do. Sweep a rate."
             )
     axes = {name: np.ravel(value_of(a)) for name, a in actions.items()}
     shape = [*map(len, axes.values()), runs]
@@ -222,7 +237,7 @@ def _chosen(equations: Equations, species: Sequence[str] | None) -> list[str]:
         known if species is None else [species] if isinstance(species, str) else map(str, species)
     )
     for name in names:
-        if name not in known:
+        if name not in known and name not in equations.varied:
             raise unknown_name(name, "species or output", known)
     return names
 

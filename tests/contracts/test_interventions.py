@@ -33,6 +33,7 @@ BINDING = "A + B => C; k*A*B; C => A + B; C; k = 0.01; A = 100; B = 80; C = 0"
         (TIER, {"Y": 30}, "Y0", stats.binom(70, 1)),
         (TIER, {"Y0": Reservoir(90)}, "Y", stats.poisson(30)),
         (CHAIN, {"A": 12}, "B", stats.poisson(24)),
+        (DOUBLE, {"Kp": Scale(0.3)}, "Kpp", stats.binom(30, 1 / 7)),
         (BINDING, {"A": Reservoir(50)}, "C", stats.binom(80, 1 / 3)),
     ],
 )
@@ -72,7 +73,8 @@ def test_two_targets_are_met_together(mapk):
         (TIER, {"Y": Target(10, via="a"), "a": 2}, "twice"),
         (TIER, {"Y": 10, "Y0": 10}, "away from the total"),
         (TIER, {"a": Initial(3)}, "applies to species"),
-        (TIER, {"Y": Scale(2)}, "applies to parameters"),
+        (CHAIN, {"A": Scale(2)}, "part of none"),
+        (BINDING, {"C": Scale(2)}, "no single meaning. Scale [AB] or [AB]"),
         (TIER, {"Y": -1}, "negative"),
         (TIER, {"h": -1}, "negative"),
         (TIER, {"a": "2"}, "finite number"),

@@ -6,14 +6,18 @@ from .forms import (
     Initial,
     Reservoir,
     Scale,
+    Schedule,
     Target,
     by_names,
+    finite_number,
+    has_schedule,
     single_valued,
     value_of,
     with_value,
 )
 from .resolving import resolve
 from .restarts import restarted
+from .stages import Stage, entered, moving_names, stages
 from .targets import solve_targets
 from .worlds import both_worlds, changes, merged
 
@@ -24,6 +28,13 @@ __all__ = [
     "Reservoir",
     "Scale",
     "Target",
+    "Schedule",
+    "Stage",
+    "entered",
+    "finite_number",
+    "has_schedule",
+    "moving_names",
+    "stages",
     "both_worlds",
     "by_names",
     "changes",
