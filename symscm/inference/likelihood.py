@@ -8,14 +8,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from symscm.inference.unknowns import PRIOR_SD, Unknowns, around, differences
-from symscm.runtime.errors import SymscmError
-
-MOST_ITERATIONS = 300
-MOST_FAILURES = 20  # steps in a row, each a quarter of the last, to points with no law
-CLOSE_ENOUGH = 0.02  # the squared distance to the optimum, in standard errors
-NO_PROGRESS = 1e-4  # in the log-likelihood
-NO_LAW = (SymscmError, np.linalg.LinAlgError)  # what a term raises at a point where it has none
+from symscm.inference.optimiser import CLOSE_ENOUGH, NO_LAW as NO_LAW, Height, climb
+from symscm.inference.priors import Normal, Prior
+from symscm.inference.unknowns import Unknowns, around, differences
 
 
 class Evaluation(NamedTuple):
@@ -28,6 +23,10 @@ class Evaluation(NamedTuple):
 
 class Term(Protocol):
     """The likelihood of some readings, which are independent of those of every other term."""
+
+    @property
+    def method(self) -> str:
+        """The name of the likelihood."""
 
     @property
     def rows(self) -> np.ndarray:
@@ -56,34 +55,27 @@ class Optimum:
 
     point: np.ndarray
     information: np.ndarray  # of the data alone
+    prior_sd: np.ndarray
     log_likelihood: float
     log_posterior: float
     converged: bool = True
 
     @property
     def covariance(self) -> np.ndarray:
-        return np.linalg.inv(self.information + np.eye(len(self.point)) / PRIOR_SD**2)
+        return np.linalg.inv(self.information + np.diag(self.prior_sd**-2.0))
 
 
 Penalty = Callable[[np.ndarray], tuple[float, np.ndarray]]  # one more residual, and its gradient
 
 
-class _Trial(NamedTuple):
-    """A point of the search, with the objective's value, gradient and curvature."""
-
-    optimum: Optimum
-    height: float
-    gradient: np.ndarray
-    curvature: np.ndarray
-
-
 @dataclass(frozen=True, eq=False)
 class Likelihood:
-    """Of a table with ``size`` rows, with a Normal prior on each unknown's coordinate."""
+    """Of tables with ``size`` rows in all. ``first_rows`` has where each term's table begins."""
 
     unknowns: Unknowns
     terms: Sequence[Term]
     size: int
+    first_rows: Sequence[int]
 
     @property
     def names(self) -> list[str]:
@@ -100,14 +92,19 @@ class Likelihood:
 
     def of_each_row(self, point: np.ndarray) -> np.ndarray:
         values = np.zeros(self.size)
-        for term in self.terms:
-            values[term.rows] += term.of_each_row(point[None])[0]
+        for term, first in zip(self.terms, self.first_rows, strict=True):
+            values[first + term.rows] += term.of_each_row(point[None])[0]
         return values
 
     def only(self, kept: np.ndarray) -> Likelihood:
-        """The likelihood of some rows, given as a mask."""
-        terms = [term.only(kept[term.rows]) for term in self.terms if kept[term.rows].any()]
-        return replace(self, terms=terms)
+        """The likelihood of some rows, given as a mask. A term with no rows is a prior, and stays."""
+        terms, first_rows = [], []
+        for term, first in zip(self.terms, self.first_rows, strict=True):
+            own = kept[first + term.rows]
+            if own.any() or not len(own):
+                terms.append(term.only(own))
+                first_rows.append(first)
+        return replace(self, terms=terms, first_rows=first_rows)
 
     def covariance(self, optimum: Optimum) -> np.ndarray:
         """Of the estimate. A quasi-likelihood needs the sandwich form (White 1982)."""
@@ -123,61 +120,39 @@ class Likelihood:
         first: np.ndarray,
         *,
         is_near: bool = True,
-        prior_mean: np.ndarray | None = None,
+        priors: Sequence[Prior] | None = None,
         penalty: Penalty | None = None,
+        tolerance: float = CLOSE_ENOUGH,
     ) -> Optimum:
-        """Fisher scoring with Levenberg-Marquardt damping.
+        """The most probable point within the bounds, by Fisher scoring in a trust region.
 
         Args:
             first: Where the search begins.
             is_near: Whether that is the optimum of a like problem, and not a mere guess.
-            prior_mean: By default the starting values.
+            priors: By default those of the unknowns.
             penalty: Half the square of its residual is taken off the log-posterior.
+            tolerance: The squared distance to the optimum that will do, in standard errors.
         """
-        centre = self.unknowns.prior_mean if prior_mean is None else prior_mean
-        best = self._trial(first, centre, penalty)
-        # Heavy damping at first lets the means settle before the spreads move the time scales.
-        damping = 1.0 if is_near else 0.1 * best.optimum.information.diagonal().max(initial=0)
-        failures = 0
-        for _ in range(MOST_ITERATIONS):
-            if best.gradient @ self._step(best, 0.0) < CLOSE_ENOUGH:
-                return best.optimum
-            step = self._step(best, damping)
-            point = best.optimum.point + step / max(1, abs(step).max())
-            try:
-                trial = self._trial(np.maximum(point, self.unknowns.lowest), centre, penalty)
-                failures = 0
-            except NO_LAW:
-                trial, failures = best._replace(height=-np.inf), failures + 1
-                if failures == MOST_FAILURES:
-                    break
-            gain = trial.height - best.height
-            if gain > 0:
-                best, damping = trial, damping / 3
-            else:
-                damping = 4 * damping + 0.1
-            if abs(gain) < NO_PROGRESS:
-                return best.optimum
-        return replace(best.optimum, converged=False)
+        unknowns = self.unknowns
 
-    def _trial(self, point: np.ndarray, centre: np.ndarray, penalty: Penalty | None) -> _Trial:
-        value, gradient, information = self.evaluate(point)
-        posterior = value - ((point - centre) ** 2).sum() / (2 * PRIOR_SD**2)
-        residual, pull = penalty(point) if penalty else (0.0, np.zeros(len(point)))
-        return _Trial(
-            Optimum(point, information, value, posterior),
-            posterior - residual**2 / 2,
-            gradient - (point - centre) / PRIOR_SD**2 - residual * pull,
-            information + np.eye(len(point)) / PRIOR_SD**2 + np.outer(pull, pull),
+        def height(point: np.ndarray) -> Height[Optimum]:
+            value, gradient, information = self.evaluate(point)
+            pairs = zip(priors or unknowns.priors, point, strict=True)
+            densities = np.array([prior.log_density(x) for prior, x in pairs]).reshape(-1, 3)
+            logs, slopes, curvatures = densities.T
+            posterior = value + logs.sum()
+            residual, pull = penalty(point) if penalty else (0.0, np.zeros(len(point)))
+            return Height(
+                posterior - residual**2 / 2,
+                gradient + slopes - residual * pull,
+                information + np.diag(curvatures) + np.outer(pull, pull),
+                Optimum(point, information, unknowns.prior_sd, value, posterior),
+            )
+
+        optimum, converged = climb(
+            height, first, unknowns.lowest, unknowns.highest, is_near, tolerance
         )
-
-    def _step(self, trial: _Trial, damping: float) -> np.ndarray:
-        """A coordinate that presses against its bound stays there."""
-        free = (trial.optimum.point > self.unknowns.lowest) | (trial.gradient > 0)
-        curvature = trial.curvature[np.ix_(free, free)] + damping * np.eye(free.sum())
-        step = np.zeros(len(free))
-        step[free] = np.linalg.solve(curvature, trial.gradient[free])
-        return step
+        return replace(optimum, converged=converged)
 
     def resampled(self, optimum: Optimum, random: np.random.Generator) -> np.ndarray:
         """An approximate posterior draw: the optimum for fresh data and a shifted prior.
@@ -185,5 +160,5 @@ class Likelihood:
         The rates that data leave open lie along curves, which a Gaussian draw would leave.
         """
         fresh = replace(self, terms=[term.resampled(optimum.point, random) for term in self.terms])
-        shift = PRIOR_SD * random.standard_normal(len(optimum.point))
-        return fresh.maximise(optimum.point, prior_mean=self.unknowns.prior_mean + shift).point
+        shifted = list(map(Normal, self.unknowns.drawn(random), self.unknowns.prior_sd))
+        return fresh.maximise(optimum.point, priors=shifted).point

@@ -67,6 +67,7 @@ Predictor = Callable[[np.ndarray], Prediction]  # from a point
 class Table(Protocol):
     """Data of one kind. It can be pickled, so that other processes can search from other starts.
 
+    Tables inherit from this class, whose last five members have defaults.
     A *row* is what is independent of all others: a cell with all its readings, or one mean.
     """
 
@@ -130,4 +131,24 @@ class Table(Protocol):
     def tests(
         self, model: ParametricModel, terms: Sequence[Term], point: np.ndarray
     ) -> pd.DataFrame:
-        """Tests of the fit, by name, with a column p_value. It may have no rows."""
+        """Tests of the fit, by name, with a column p. It may have no rows."""
+
+    @property
+    def starts(self) -> int:
+        """How many starts a search needs by default. Of several tables, the fewest is taken."""
+        return 1
+
+    def misfit(self, terms: Sequence[Term]) -> str:
+        """Why a fit under these terms is poor whatever its tests say, or else nothing."""
+        return ""
+
+    def has_one_optimum(self, model: ParametricModel, terms: Sequence[Term]) -> bool:
+        """Whether a poor fit by way of ``first_terms`` is still the best that there is."""
+        return True
+
+    def for_further_starts(self, model: ParametricModel, terms: Sequence[Term]) -> Table | None:
+        """The table with which to look further after a poor fit, if that is cheap and may help."""
+        return None
+
+    def refuse_if_ruled_out(self, terms: Sequence[Term], point: np.ndarray) -> None:
+        """After a poor fit, refuse data that the network cannot give at all."""

@@ -2,115 +2,180 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
 
-from symscm.inference.data import Cells
+from symscm.inference.priors import Normal, OfValue, Prior, Uniform
+from symscm.inference.scaling import STEP, Scaling
 from symscm.network import Network
 from symscm.network.algebra import evaluate, slope
 from symscm.runtime.errors import SymscmError, unknown_name
 
 MOST_UNKNOWNS = 300
-PRIOR_SD = 2.5  # of each coordinate, around its starting value: a factor of 12
-STEP = 1e-4  # of central differences, in the coordinates
 SIGN_MARK = 1e-9  # a value too small to matter, but for its sign
 OFF_ZERO = 0.1  # where the search begins for a start of 0, at which other rates may not matter
 
 
 @dataclass(frozen=True)
-class Scaling:
-    """A value is exp(coordinate), or with a ``unit`` it is unit * sinh(coordinate).
-
-    The second is linear around 0, and logarithmic far from it. Only with ``signed`` may it pass 0.
-    """
-
-    unit: float | None = None
-    signed: bool = False
-
-    @property
-    def lowest(self) -> float:
-        """The least coordinate. It leaves room for a central difference."""
-        return -np.inf if self.unit is None or self.signed else 2 * STEP
-
-    def value(self, coordinate: Any) -> Any:
-        if self.unit is None:
-            return np.exp(coordinate)
-        return self.unit * np.sinh(coordinate if self.signed else abs(coordinate))
-
-    def reported(self, coordinates: np.ndarray) -> np.ndarray:
-        """Values, of which those at or past the bound are 0."""
-        return np.where(coordinates > self.lowest * (1 + STEP), self.value(coordinates), 0.0)
-
-    def coordinate(self, value: Any) -> Any:
-        return np.log(value) if self.unit is None else np.arcsinh(value / self.unit)
-
-    def derivative(self, value: Any) -> Any:
-        """Of the value by the coordinate."""
-        return value if self.unit is None else np.hypot(self.unit, value)
-
-
-@dataclass(frozen=True)
 class Unknown:
-    """A parameter, or the scale or the noise of a measurement."""
+    """A number that a fit estimates.
+
+    Attributes:
+        start: Where the search begins.
+        prior: Of the coordinate. By default it is uniform between two bounds, and otherwise Normal
+            around the start.
+        bounds: The least and the greatest value.
+    """
 
     name: str
     start: float
     scaling: Scaling = Scaling()
+    prior: Prior | None = None
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+
+    @cached_property
+    def range(self) -> tuple[float, float]:
+        """The least and the greatest coordinate."""
+        low, high = self.bounds
+        scaling = self.scaling
+        least = scaling.coordinate(low) if low > 0 or scaling.signed else -np.inf
+        return max(float(least), scaling.lowest), float(scaling.coordinate(high))
+
+    @cached_property
+    def belief(self) -> Prior:
+        """The prior, or the default one."""
+        if self.prior is not None:
+            return self.prior
+        if np.isfinite([*self.bounds, *self.range]).all():
+            return Uniform(*self.range)
+        return Normal(float(self.scaling.coordinate(self.start)))
+
+    def quantile(self, share: Any) -> Any:
+        """Of the coordinate, under the prior within the bounds."""
+        low, high = map(self.belief.share_below, self.range)
+        return np.clip(self.belief.quantile(low + share * (high - low)), *self.range)
 
 
 @dataclass(frozen=True, eq=False)
 class Unknowns:
-    """A *point* is an array with the coordinate of each unknown along its last axis."""
+    """A *point* is an array with the coordinate of each unknown along its last axis.
+
+    Attributes:
+        parameters: Those of the network.
+        of_variation: The coefficients of variation of its factors, named by ``cv_name``.
+        of_measurements: All others, such as scales, noises and the effects of replicates.
+    """
 
     parameters: tuple[Unknown, ...]
     of_measurements: tuple[Unknown, ...] = ()
+    of_variation: tuple[Unknown, ...] = ()
 
     @cached_property
     def all(self) -> tuple[Unknown, ...]:
-        return self.parameters + self.of_measurements
+        return self.parameters + self.of_variation + self.of_measurements
 
     @cached_property
     def names(self) -> list[str]:
         return [unknown.name for unknown in self.all]
 
     @cached_property
-    def prior_mean(self) -> np.ndarray:
+    def position(self) -> dict[str, int]:
+        return {name: at for at, name in enumerate(self.names)}
+
+    @cached_property
+    def priors(self) -> tuple[Prior, ...]:
+        return tuple(unknown.belief for unknown in self.all)
+
+    @cached_property
+    def prior_sd(self) -> np.ndarray:
+        return np.array([prior.sd for prior in self.priors])
+
+    @cached_property
+    def start(self) -> np.ndarray:
+        """The point of the starting values."""
         return self.point({unknown.name: unknown.start for unknown in self.all})
 
     @cached_property
     def lowest(self) -> np.ndarray:
-        return np.array([unknown.scaling.lowest for unknown in self.all])
+        return np.array([unknown.range[0] for unknown in self.all])
+
+    @cached_property
+    def highest(self) -> np.ndarray:
+        return np.array([unknown.range[1] for unknown in self.all])
 
     @cached_property
     def first(self) -> np.ndarray:
         """The point at which a search begins."""
-        return np.where([unknown.start == 0 for unknown in self.all], OFF_ZERO, self.prior_mean)
+        at_zero = [unknown.start == 0 for unknown in self.all]
+        return self.within_bounds(np.where(at_zero, OFF_ZERO, self.start))
+
+    def within_bounds(self, points: np.ndarray) -> np.ndarray:
+        return np.clip(points, self.lowest, self.highest)
+
+    def drawn(self, random: np.random.Generator) -> np.ndarray:
+        """A point from the priors."""
+        return np.array([each.quantile(random.random()) for each in self.all])
 
     def point(self, values: Mapping[str, float]) -> np.ndarray:
         return np.array([each.scaling.coordinate(values[each.name]) for each in self.all])
 
     def value(self, name: str, points: np.ndarray) -> Any:
         """From (..., unknown) to (...)."""
-        at = self.names.index(name)
+        at = self.position[name]
         return self.all[at].scaling.value(points[..., at])
+
+    def values(self, point: np.ndarray) -> np.ndarray:
+        """Of every unknown."""
+        return np.array([each.scaling.value(x) for each, x in zip(self.all, point, strict=True)])
+
+    def derivatives(self, point: np.ndarray) -> np.ndarray:
+        """Of each value by its coordinate."""
+        pairs = zip(self.all, self.values(point), strict=True)
+        return np.array([each.scaling.derivative(value) for each, value in pairs], float)
 
     def rates(self, points: np.ndarray) -> dict[str, Any]:
         """The value of each of the network's parameters, by name."""
         own = enumerate(self.parameters)
         return {each.name: each.scaling.value(points[..., at]) for at, each in own}
 
-    def with_signs_free(self, names: Iterable[str]) -> Unknowns:
-        freed = set(names)
-        parameters = (
-            replace(each, scaling=Scaling(each.start, True)) if each.name in freed else each
-            for each in self.parameters
-        )
-        return replace(self, parameters=tuple(parameters))
+    def variation(self, points: np.ndarray, declared: Mapping[str, float]) -> dict[str, Any]:
+        """Each factor's coefficient of variation: the fitted one, or else the one declared."""
+        return {
+            factor: self.value(cv_name(factor), points) if cv_name(factor) in self.position else cv
+            for factor, cv in declared.items()
+        }
+
+    def changed(self, change: Callable[[Unknown], Unknown]) -> Unknowns:
+        """With a change made to every unknown."""
+        groups = self.parameters, self.of_measurements, self.of_variation
+        return Unknowns(*(tuple(map(change, group)) for group in groups))
+
+    def with_signs_free(self, names: Container[str]) -> Unknowns:
+        def freed(each: Unknown) -> Unknown:
+            return replace(each, scaling=Scaling(each.start, True)) if each.name in names else each
+
+        return self.changed(freed)
+
+
+class Design(NamedTuple):
+    """What the data say of the values to expect.
+
+    Attributes:
+        settings: For each condition, the names that it gives a value of its own.
+        typical: The usual size of what is counted or set, by name.
+    """
+
+    settings: Sequence[Collection[str]]
+    typical: Mapping[str, float]
+
+
+def cv_name(factor: str) -> str:
+    return f"cv of {factor}"
 
 
 def around(point: np.ndarray) -> np.ndarray:
@@ -125,13 +190,31 @@ def differences(values: np.ndarray) -> np.ndarray:
     return (up - down) / (2 * STEP)
 
 
-def free_parameters(network: Network, cells: Cells, free: Sequence[Any] | None) -> Unknowns:
-    """The parameters named, or by default all that the rate laws read and the data do not set."""
+def free_parameters(
+    network: Network, design: Design, free: Sequence[Any] | None, with_variation: bool
+) -> Unknowns:
+    """The parameters and factors named, or all that the rate laws read and the data do not set.
+
+    A factor stands for its coefficient of variation, which is fitted only ``with_variation``.
+    """
     symbols = {symbol.name: symbol for symbol in network.parameters}
-    names = _default_names(network, cells) if free is None else list(dict.fromkeys(map(str, free)))
+    cvs = {factor.name: factor.cv for factor in network.variation}
+    if isinstance(free, str):
+        raise SymscmError(f"free is the text {free!r}. Give a list of names, such as [{free!r}].")
+    if free is None:
+        names, factors = _default_names(network, design), list(cvs) if with_variation else []
+    else:
+        named = list(dict.fromkeys(map(str, free)))
+        factors = [factor for factor in cvs if factor in named or cv_name(factor) in named]
+        names = [name for name in named if name not in (*factors, *map(cv_name, factors))]
     for name in names:
         if name not in symbols:
-            raise unknown_name(name, "parameter", symbols)
+            raise unknown_name(name, "parameter", [*symbols, *cvs])
+    if factors and not with_variation:
+        raise SymscmError(
+            f"These data cannot show how cells differ in {factors[0]}. Leave it out of free=, or "
+            "add a table of single cells."
+        )
     if len(names) > MOST_UNKNOWNS:
         raise SymscmError(
             f"{len(names)} rates are free, and the limit is {MOST_UNKNOWNS}. Name fewer in free=."
@@ -142,31 +225,99 @@ def free_parameters(network: Network, cells: Cells, free: Sequence[Any] | None) 
         if start < 0:
             scaling = Scaling(-start, signed=True)
         elif start == 0:
-            unit = _natural_size(network, symbols[name], cells)
-            scaling = Scaling(unit, may_be_negative(network, cells, name))
+            unit = _natural_size(network, symbols[name], design)
+            scaling = Scaling(unit, may_be_negative(network, design, name))
         parameters.append(Unknown(name, start, scaling))
-    return Unknowns(tuple(parameters))
+    of_variation = (Unknown(cv_name(factor), cvs[factor]) for factor in factors)
+    return Unknowns(tuple(parameters), of_variation=tuple(of_variation))
 
 
-def _default_names(network: Network, cells: Cells) -> list[str]:
+def with_beliefs(
+    unknowns: Unknowns, priors: Mapping[Any, Any] | None, bounds: Mapping[Any, Any] | None
+) -> Unknowns:
+    """With the priors and the bounds that a user gives by name. ``fit`` describes them."""
+    priors, bounds = (
+        _by_unknown(unknowns, priors, "priors"),
+        _by_unknown(unknowns, bounds, "bounds"),
+    )
+
+    def believed(each: Unknown) -> Unknown:
+        low, high = _checked_bounds(each.name, bounds.get(each.name, each.bounds))
+        if each.name in priors:
+            least, most = _support(each.name, priors[each.name])
+            low, high = max(low, least), min(high, most)
+        elif each.name not in bounds:
+            return each
+        scaling = each.scaling
+        if not low < high or (high <= 0 and not scaling.signed and each.name not in bounds):
+            raise SymscmError(f"The prior of {each.name} leaves it no value. Correct that prior.")
+        if each.name in bounds and -np.inf < low < 0 or high <= 0:
+            scaling = Scaling(scaling.unit or each.start, signed=True)
+        prior = OfValue(priors[each.name], scaling) if each.name in priors else each.prior
+        return replace(each, scaling=scaling, prior=prior, bounds=(low, high))
+
+    return unknowns.changed(believed)
+
+
+def _by_unknown(unknowns: Unknowns, entries: Mapping[Any, Any] | None, role: str) -> dict[str, Any]:
+    if entries is not None and not isinstance(entries, Mapping):
+        raise SymscmError(f"{role} is {entries!r}. Give a dict, by the name of what is fitted.")
+    found = {}
+    for key, entry in (entries or {}).items():
+        name = cv_name(str(key)) if cv_name(str(key)) in unknowns.position else str(key)
+        if name not in unknowns.position:
+            raise unknown_name(name, "fitted value", unknowns.names)
+        found[name] = entry
+    return found
+
+
+def _checked_bounds(name: str, pair: Any) -> tuple[float, float]:
+    try:
+        low, high = pair
+        low, high = -np.inf if low is None else float(low), np.inf if high is None else float(high)
+    except (TypeError, ValueError):
+        low = high = np.nan
+    if not low < high:
+        raise SymscmError(
+            f"The bounds of {name} are {pair!r}. Give (low, high) with low below high, and None "
+            "for no bound."
+        )
+    return low, high
+
+
+def _support(name: str, distribution: Any) -> tuple[float, float]:
+    try:
+        distribution.logpdf(distribution.ppf(distribution.cdf(1.0)))
+        low, high = map(float, distribution.support())
+    except (AttributeError, TypeError):
+        low = high = np.nan
+    if not low < high:
+        raise SymscmError(
+            f"The prior of {name} is {distribution!r}. Give a continuous distribution of SciPy "
+            "with its numbers, such as scipy.stats.lognorm(0.5, scale=2)."
+        )
+    return low, high
+
+
+def _default_names(network: Network, design: Design) -> list[str]:
     """A parameter of 0 that some rows set is a treatment, which the other rows did not get."""
     not_positive = [s for s, x in network.parameters.items() if not x.free_symbols and x <= 0]
     rates = network.with_parameters(dict.fromkeys(not_positive, 1)).rates
     names = []
     for symbol in rates:
-        is_set = [symbol.name in condition for condition in cells.conditions]
+        is_set = [symbol.name in names_set for names_set in design.settings]
         if not (any(is_set) if network.values[symbol] == 0 else all(is_set)):
             names.append(symbol.name)
     return names
 
 
-def may_be_negative(network: Network, cells: Cells, name: str) -> bool:
+def may_be_negative(network: Network, design: Design, name: str) -> bool:
     """Whether the parameter is an exponent, or the slope of a rate that has a constant term.
 
     A factor of a rate, a basal rate and a half-saturation constant may not be negative.
     """
     (symbol,) = (symbol for symbol in network.parameters if symbol.name == name)
-    set_by_data = {name for condition in cells.conditions for name in condition} - {name}
+    set_by_data = {name for names_set in design.settings for name in names_set} - {name}
     variables = {*network.species, *(s for s in network.parameters if s.name in set_by_data)}
 
     def allowed(formula: sympy.Basic) -> bool:
@@ -197,10 +348,10 @@ def allowing_signs(network: Network, unknowns: Unknowns) -> Network:
     return network.with_parameters(marks) if marks else network
 
 
-def _natural_size(network: Network, symbol: sympy.Symbol, cells: Cells) -> float:
+def _natural_size(network: Network, symbol: sympy.Symbol, design: Design) -> float:
     """The value at which a parameter would change a rate by as much as its pool turns over."""
     typical = network.values | {s: network.values[s] or 1.0 for s in network.species}
-    seen = cells.typical_values()
+    seen = design.typical
     typical |= {s: seen[s.name] for s in typical if seen.get(s.name) and s != symbol}
     sizes = []
     for pool in network.pools:

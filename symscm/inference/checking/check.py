@@ -8,9 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from symscm.inference.data import Source, read_cells
+from symscm.inference.data import Source
+from symscm.inference.fitting.estimate import problem_of
 from symscm.inference.fitting.fit import Fit
-from symscm.inference.snapshots.estimate import most_probable
+from symscm.inference.fitting.search import most_probable
+from symscm.inference.reading import read_tables
 from symscm.inference.snapshots.goodness_of_fit import FEWEST_CELLS
 from symscm.network import Network
 from symscm.presentation.display import Displayed
@@ -62,12 +64,12 @@ def check(
         level: The chance of rejecting a network that is right.
     """
     check_network(network)
-    cells = read_cells(network, data, measurements)
-    if len(cells.readings) < FEWEST_CELLS:
+    tables = read_tables(network, data, measurements)
+    if sum(table.size for table in tables) < FEWEST_CELLS:
         raise SymscmError(
             f"No condition has the {FEWEST_CELLS} cells that a test needs. Measure more."
         )
-    estimate = most_probable(network, cells, free)
+    estimate = most_probable(problem_of(network, tables, free))
     if estimate.tests.empty:
         raise SymscmError(
             "No reading varies in the fitted network, so nothing can be tested. Measure others."

@@ -10,7 +10,7 @@ import pandas as pd
 
 from symscm.inference.checking.rivals import Rival, on_one_scale
 from symscm.inference.data import Source, read_cells
-from symscm.inference.snapshots.estimate import Estimate
+from symscm.inference.fitting.estimate import Estimate
 from symscm.network import Network
 from symscm.queries.worlds import world_of
 from symscm.runtime.errors import SymscmError, random_generator
@@ -82,8 +82,8 @@ def _telling_experiment(first: Estimate, second: Estimate) -> str:
     network, distances = first.network, {}
     world = world_of(network)
     levels = world.amounts if world.settles else world.setting.values
-    columns = list(second.problem.cells.measurements)
-    order = [columns.index(column) for column in first.problem.cells.measurements]
+    columns = list(second.problem.measurements)
+    order = [columns.index(column) for column in first.problem.measurements]
     for name in [*(pool.name for pool in network.pools), *map(str, network.inputs)]:
         level = float(f"{levels[name] / 3:.2g}")
         if name in world.equations.changing and not world.uncountable:

@@ -8,9 +8,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from symscm.inference.data import Cells
+from symscm.inference.fitting.estimate import Estimate, problem_of
+from symscm.inference.fitting.search import most_probable
 from symscm.inference.snapshots.choice import FOR_COMPARISON, Preference
-from symscm.inference.snapshots.estimate import Estimate, most_probable
+from symscm.inference.snapshots.exact import ExactSnapshots
 from symscm.inference.snapshots.gaussian import GaussianSnapshots
+from symscm.inference.snapshots.table import SnapshotTable
 from symscm.network import Network
 from symscm.runtime.errors import SymscmError
 
@@ -26,7 +29,8 @@ class Rival:
 
     def estimate(self, preference: Preference) -> Estimate:
         if preference not in self._estimates:
-            self._estimates[preference] = most_probable(self.network, self.cells, None, preference)
+            problem = problem_of(self.network, [SnapshotTable(self.cells, preference)])
+            self._estimates[preference] = most_probable(problem)
         return self._estimates[preference]
 
 
@@ -60,6 +64,6 @@ def _treatment(estimate: Estimate) -> np.ndarray:
         if isinstance(term, GaussianSnapshots):
             for group in term.groups:
                 counts[0, term.rows[group.cells]] += len(group.columns)
-        else:
+        elif isinstance(term, ExactSnapshots):
             counts[1, term.rows] += (~np.isnan(term.readings)).sum(-1)
     return counts

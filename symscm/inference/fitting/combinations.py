@@ -11,7 +11,8 @@ import sympy
 from scipy import special
 
 from symscm.inference.likelihood import Likelihood, Optimum
-from symscm.inference.unknowns import Scaling, Unknowns
+from symscm.inference.scaling import Scaling
+from symscm.inference.unknowns import Unknowns
 from symscm.network import Network, Pool
 from symscm.network.algebra import by_name, evaluate
 

@@ -13,7 +13,7 @@ import xarray as xr
 from scipy import special
 
 from symscm.inference.data import condition_columns, readings_of
-from symscm.inference.snapshots.estimate import Problem
+from symscm.inference.fitting.estimate import Problem
 from symscm.queries.counterfactual import counterfactual
 from symscm.queries.results import Counterfactual
 from symscm.queries.units import read_cells_table
@@ -43,7 +43,7 @@ class FittedQuestion:
         self.given, self.noise = self.options.pop("given", None), self.options.pop("noise", 0.0)
         self.measurements = {
             column: each
-            for column, each in problem.cells.measurements.items()
+            for column, each in problem.measurements.items()
             if each != Measurement(column, 1.0, 0.0)
         }
         self.table = self._as_table(observed)

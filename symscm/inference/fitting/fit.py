@@ -11,11 +11,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from symscm.inference.data import Source, read_cells
+from symscm.inference.data import Source
 from symscm.inference.fitting.combinations import Combination, Identifiability
 from symscm.inference.fitting.counterfactuals import FittedQuestion
+from symscm.inference.fitting.estimate import Estimate, problem_of
+from symscm.inference.fitting.search import Search, most_probable
 from symscm.inference.likelihood import Likelihood, Optimum
-from symscm.inference.snapshots.estimate import Estimate, most_probable
+from symscm.inference.reading import read_tables
+from symscm.inference.tables import AT_EQUILIBRIUM, Condition
 from symscm.inference.unknowns import around, differences
 from symscm.network import Network
 from symscm.presentation.display import Displayed
@@ -140,7 +143,7 @@ class Fit(Displayed):
         _check_level(level)
         mean, spread, error = self._linear_prediction(do or {})
         ends = mean + np.outer([-1, 1], special.ndtri((1 + level) / 2) * error)
-        measurements = self.estimate.problem.cells.measurements
+        measurements = self.estimate.problem.measurements
         size = np.where([each.log for each in measurements.values()], 1, abs(mean))
         if (curved := error > LINEAR_DOUBT * size).any():
             # With these ranks, as few draws as this give an interval with the stated chance.
@@ -154,8 +157,8 @@ class Fit(Displayed):
 
     def _linear_prediction(self, do: Do) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each column's mean, its sd among cells, and the standard error of that mean."""
-        problem, laws = self.estimate.problem, self.estimate.laws_under(do)
-        moments = [problem.moments(laws, point) for point in around(self.optimum.point)]
+        predict = self.estimate.predictor(Condition(do), AT_EQUILIBRIUM)
+        moments = [[x[0] for x in predict(point)] for point in around(self.optimum.point)]
         gradient = differences(np.array([mean for mean, _ in moments]))
         variance = (gradient * (self._identifiability.covariance @ gradient)).sum(0)
         mean, covariance = moments[0]
@@ -220,11 +223,8 @@ class Fit(Displayed):
     @property
     def notes(self) -> list[str]:
         """What was fitted and how, in words."""
-        cells = self.estimate.problem.cells
-        notes = [
-            f"Fitted to {len(cells.readings):,} cells in {len(cells.conditions)} condition(s), by "
-            f"the {' and the '.join(self.estimate.methods)} likelihood."
-        ]
+        data = " and ".join(table.description for table in self.estimate.problem.tables)
+        notes = [f"Fitted to {data}, by the {' and the '.join(self.estimate.methods)} likelihood."]
         if self.fixed:
             notes.append(f"Not fitted: {listing(self.fixed)}.")
         if self.estimate.misfit:
@@ -256,6 +256,11 @@ def fit(
     free: Sequence[Any] | None = None,
     method: str = "laplace",
     draws: int = 300,
+    priors: Mapping[Any, Any] | None = None,
+    bounds: Mapping[Any, Any] | None = None,
+    starts: int | None = None,
+    threads: int = 1,
+    executor: Any = None,
 ) -> Fit:
     """Fit rates to cells at equilibrium, by their joint likelihood.
 
@@ -275,7 +280,9 @@ def fit(
     check_network(network)
     check_count("draws", draws)
     random = random_generator(seed)
-    estimate = most_probable(network, read_cells(network, data, measurements), free)
+    search = Search(starts, threads, executor, random_generator(0 if seed is None else seed))
+    tables = read_tables(network, data, measurements)
+    estimate = most_probable(problem_of(network, tables, free, priors, bounds), search)
     if not estimate.likelihood.names:
         raise SymscmError("There is nothing to fit. Write the rates as named parameters.")
     result = Fit(estimate, int(random.integers(2**62)))

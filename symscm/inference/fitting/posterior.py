@@ -12,19 +12,42 @@ import pyro.distributions as dist
 import torch
 
 from symscm.inference.likelihood import NO_LAW, Likelihood, Optimum
-from symscm.inference.unknowns import PRIOR_SD
+from symscm.inference.priors import Normal
+from symscm.inference.unknowns import Unknowns
 from symscm.runtime.progress import Progress
 
 EXCLUDED = -1e30  # the log-likelihood where there is no equilibrium; NUTS needs it finite
 
 
+def _base(unknowns: Unknowns) -> list[Normal]:
+    """The prior of the latent site: each Normal prior itself, and a Normal like any other."""
+    return [
+        prior if isinstance(prior, Normal) else Normal(float(prior.quantile(0.5)), prior.sd)
+        for prior in unknowns.priors
+    ]
+
+
+def _beyond_base(likelihood: Likelihood, point: np.ndarray) -> tuple[float, np.ndarray]:
+    """The log-likelihood, with what the priors differ by from the base; and its gradient."""
+    unknowns = likelihood.unknowns
+    pairs = zip(unknowns.all, point, strict=True)
+    if not all(each.bounds[0] <= each.scaling.value(x) <= each.bounds[1] for each, x in pairs):
+        return EXCLUDED, np.zeros(len(point))
+    try:
+        value, gradient, _ = likelihood.evaluate(point)
+    except NO_LAW:
+        return EXCLUDED, np.zeros(len(point))
+    for at, (prior, base) in enumerate(zip(unknowns.priors, _base(unknowns), strict=True)):
+        own, taken = prior.log_density(point[at]), base.log_density(point[at])
+        value += own.value - taken.value
+        gradient[at] += own.slope - taken.slope
+    return value, gradient
+
+
 class _LogLikelihood(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, point: torch.Tensor, likelihood: Likelihood) -> torch.Tensor:
-        try:
-            value, gradient, _ = likelihood.evaluate(point.detach().numpy())
-        except NO_LAW:
-            value, gradient = EXCLUDED, np.zeros(len(point))
+        value, gradient = _beyond_base(likelihood, point.detach().numpy())
         context.gradient = torch.from_numpy(gradient)
         return torch.tensor(value, dtype=torch.float64)
 
@@ -36,11 +59,11 @@ class _LogLikelihood(torch.autograd.Function):
 def pyro_model(likelihood: Likelihood) -> Callable[[], torch.Tensor]:
     """Its one latent site has each unknown's coordinate, which for most is the logarithm."""
 
+    base = _base(likelihood.unknowns)
+    mean, sd = torch.tensor([(each.mean, each.sd) for each in base], dtype=torch.float64).T
+
     def model() -> torch.Tensor:
-        point = pyro.sample(
-            "log_values",
-            dist.Normal(torch.from_numpy(likelihood.unknowns.prior_mean), PRIOR_SD).to_event(1),
-        )
+        point = pyro.sample("log_values", dist.Normal(mean, sd).to_event(1))
         pyro.factor("cells", _LogLikelihood.apply(point, likelihood))
         return point
 

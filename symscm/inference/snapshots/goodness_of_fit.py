@@ -76,7 +76,7 @@ class Condition:
 def goodness_of_fit(
     network: Network, terms: Sequence[Snapshots], point: np.ndarray
 ) -> pd.DataFrame:
-    """A row for each test, with the smallest p first. ``adjusted`` is Holm's p-value."""
+    """A row for each test."""
     reads = {k: x.of for term in terms for k, x in term.readout.measurements.items()}
     names, graph = list(reads), PoolGraph(network)
     conditions = [
@@ -109,8 +109,6 @@ def goodness_of_fit(
     tests = pd.DataFrame.from_dict({name: row for name, row in rows.items() if row["dof"]}, "index")
     tests = tests.reindex(columns=[name for name in COLUMNS if name in tests or tests.empty])
     tests["p"] = special.chdtrc(tests["dof"].astype(float), tests["chi2"].astype(float))
-    tests = tests.sort_values("p", kind="stable").rename_axis("test")
-    tests["adjusted"] = (tests["p"] * np.arange(len(tests), 0, -1)).cummax().clip(upper=1)
     return tests
 
 

@@ -84,10 +84,6 @@ class Snapshots(Term, Protocol):
     """The term of one readout. Readings are logarithms where their measurement says so."""
 
     @property
-    def method(self) -> str:
-        """The name of the likelihood."""
-
-    @property
     def readout(self) -> Readout: ...
 
     @property
