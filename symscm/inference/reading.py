@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from symscm.inference.cells.table import SnapshotTable
 from symscm.inference.data import Source, read_cells
-from symscm.inference.snapshots.table import SnapshotTable
 from symscm.inference.tables import Table
 from symscm.network import Network
 from symscm.runtime.measurement import Measurement

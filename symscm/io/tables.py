@@ -7,7 +7,7 @@ import io
 import os
 import re
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ Rows = list[list[Any]]
 def read_table(
     source: str | os.PathLike[str] | pd.DataFrame,
     names: Iterable[str],
-    text: str | None = None,
+    text: Collection[str] = (),
     interpret: HeaderReader | None = None,
 ) -> pd.DataFrame:
     """The columns that hold any of ``names``, as numbers, with NaN for an empty cell.
@@ -37,7 +37,7 @@ def read_table(
     Args:
         source: A DataFrame, or a CSV, TSV or xlsx file.
         names: The columns to look for.
-        text: A column that is kept as text.
+        text: The columns that are kept as text.
         interpret: Reads a header that is no plain name, such as ``[Glc]``.
 
     Returns:
@@ -72,13 +72,13 @@ def read_table(
 
 
 def _converted(
-    cells: pd.DataFrame, columns: Columns, text: str | None, usual_mark: str
+    cells: pd.DataFrame, columns: Columns, text: Collection[str], usual_mark: str
 ) -> pd.DataFrame:
-    table = as_numbers(cells[[name for name in cells if name != text]], usual_mark)
+    table = as_numbers(cells[[name for name in cells if name not in text]], usual_mark)
     for name, convert in columns.conversions.items():
         table[name] = convert(table[name].to_numpy())
-    if text in cells:
-        table[text] = cells[text].astype(str).str.strip()
+    for name in cells.columns.intersection(list(text)):
+        table[name] = cells[name].fillna("").astype(str).str.strip()
     table.attrs["unused"] = columns.unused
     return table
 

@@ -146,7 +146,7 @@ def twins(
     elif method != "ssa":
         raise SymscmError("A path is a list of firings, which only method='ssa' has.")
     else:
-        firings = read_table(path, ["time", "reaction"], text="reaction")
+        firings = read_table(path, ["time", "reaction"], text=["reaction"])
         if len(firings.columns) < 2:
             raise SymscmError("The path needs the columns time and reaction, as events gives them.")
         position = {reaction.name: at for at, reaction in enumerate(equations.reactions)}

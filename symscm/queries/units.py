@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -32,6 +32,7 @@ _MOLAR = {p + base: size for p, size in SI_PREFIXES.items() for base in ("M", "m
 _UNITS = {"molecules", "own", "concentration", *_MOLAR}
 _WITH_UNIT = re.compile(r"(?P<name>.+?)\s*[(\[](?P<unit>[^()\[\]]+)[)\]]")
 _QUANTITY = re.compile(r"\s*(?P<number>[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)\s*(?P<unit>\D\S*)\s*")
+_TIME_HEADER = re.compile(r"time([ _]?points?|s)?\s*([(\[][^()\[\]]+[)\]])?", re.IGNORECASE)
 _LEAST_ROUNDED = 10  # molecules: rounding a smaller observation would move it by over 5%
 
 # The arguments of the public queries that hold names.
@@ -115,9 +116,20 @@ def _converted(network: Network, amounts: Any, unit: str, labels: bool) -> Any:
     return converted.rename(renamed)
 
 
-def read_cells_table(network: Network, source: Any, names: Iterable[str]) -> pd.DataFrame:
-    """``read_table``, with headers that may be display names or have units, in molecules."""
-    return read_table(source, names, interpret=_Translator(network).column)
+def read_cells_table(
+    network: Network, source: Any, names: Iterable[str], text: Collection[str] = ()
+) -> pd.DataFrame:
+    """``read_table``, with headers that may be display names or have units, in molecules.
+
+    If "time" is among the names, a header such as "Time (min)" stands for it.
+    """
+    translator = _Translator(network)
+
+    def interpret(header: str) -> tuple[str, Conversion] | None:
+        is_time = _TIME_HEADER.fullmatch(header)
+        return translator.column(header) or (("time", np.asarray) if is_time else None)
+
+    return read_table(source, names, text, interpret)
 
 
 class _Translator:

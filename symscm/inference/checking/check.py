@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
+from symscm.inference.cells.goodness_of_fit import FEWEST_CELLS
 from symscm.inference.data import Source
 from symscm.inference.fitting.estimate import problem_of
 from symscm.inference.fitting.fit import Fit
 from symscm.inference.fitting.search import most_probable
 from symscm.inference.reading import read_tables
-from symscm.inference.snapshots.goodness_of_fit import FEWEST_CELLS
 from symscm.network import Network
 from symscm.presentation.display import Displayed
 from symscm.queries.modules import check_network

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import sympy
 
+from symscm.inference.cells.choice import FOR_COMPARISON
 from symscm.inference.checking.rivals import Rival, on_one_scale
 from symscm.inference.data import Cells, Source, read_cells
-from symscm.inference.snapshots.choice import FOR_COMPARISON
 from symscm.network import Network, Pool, Reaction
 from symscm.network.algebra import fresh_name
 from symscm.queries.worlds import world_of

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from symscm.inference.cells.choice import FOR_COMPARISON, Preference
+from symscm.inference.cells.exact import ExactSnapshots
+from symscm.inference.cells.gaussian import GaussianSnapshots
+from symscm.inference.cells.table import SnapshotTable
 from symscm.inference.data import Cells
 from symscm.inference.fitting.estimate import Estimate, problem_of
 from symscm.inference.fitting.search import most_probable
-from symscm.inference.snapshots.choice import FOR_COMPARISON, Preference
-from symscm.inference.snapshots.exact import ExactSnapshots
-from symscm.inference.snapshots.gaussian import GaussianSnapshots
-from symscm.inference.snapshots.table import SnapshotTable
 from symscm.network import Network
 from symscm.runtime.errors import SymscmError
 

@@ -11,8 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
+from symscm.inference.cells.readout import Moments, Readout, repeated
 from symscm.inference.likelihood import Evaluation
-from symscm.inference.snapshots.readout import Moments, Readout, repeated
 from symscm.inference.unknowns import around, differences
 from symscm.runtime.errors import NoEquilibriumError, SymscmError
 from symscm.runtime.numerics.kinetics import Kinetics

@@ -10,9 +10,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from symscm.inference.data import Cells, refuse_impossible
-from symscm.inference.likelihood import NO_LAW, Term
-from symscm.inference.snapshots.choice import (
+from symscm.inference.cells.choice import (
     BEST,
     GAUSSIAN_FIRST,
     TRIVIAL,
@@ -20,10 +18,12 @@ from symscm.inference.snapshots.choice import (
     Preference,
     chosen,
 )
-from symscm.inference.snapshots.exact import ExactSnapshots
-from symscm.inference.snapshots.gaussian import GAUSSIAN, LOG_NORMAL, MOMENTS, GaussianSnapshots
-from symscm.inference.snapshots.goodness_of_fit import goodness_of_fit
-from symscm.inference.snapshots.readout import Moments, Readout, Snapshots, readouts
+from symscm.inference.cells.exact import ExactSnapshots
+from symscm.inference.cells.gaussian import GAUSSIAN, LOG_NORMAL, MOMENTS, GaussianSnapshots
+from symscm.inference.cells.goodness_of_fit import goodness_of_fit
+from symscm.inference.cells.readout import Moments, Readout, Snapshots, readouts
+from symscm.inference.data import Cells, refuse_impossible
+from symscm.inference.likelihood import NO_LAW, Term
 from symscm.inference.tables import Condition, ParametricModel, Prediction, Predictor, Table
 from symscm.inference.unknowns import Unknown
 from symscm.runtime.errors import SymscmError, listing

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from symscm.inference.cells.exact import RAREST, ExactSnapshots
+from symscm.inference.cells.gaussian import CONSTANT, REDUNDANT, GaussianSnapshots
+from symscm.inference.cells.readout import Snapshots
 from symscm.inference.graphs import PoolGraph
-from symscm.inference.snapshots.exact import RAREST, ExactSnapshots
-from symscm.inference.snapshots.gaussian import CONSTANT, REDUNDANT, GaussianSnapshots
-from symscm.inference.snapshots.readout import Snapshots
 from symscm.network import Network
 
 FEWEST_CELLS = 30  # in one condition, for the tests of each mechanism to use it

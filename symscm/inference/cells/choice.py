@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from symscm.inference.snapshots.exact import SAME_VALUE, ExactLaw, ExactSnapshots
-from symscm.inference.snapshots.gaussian import MOMENTS, GaussianSnapshots, amounts_at
-from symscm.inference.snapshots.readout import Readout, Snapshots
+from symscm.inference.cells.exact import SAME_VALUE, ExactLaw, ExactSnapshots
+from symscm.inference.cells.gaussian import MOMENTS, GaussianSnapshots, amounts_at
+from symscm.inference.cells.readout import Readout, Snapshots
 from symscm.runtime.errors import SymscmError, listing
 from symscm.runtime.methods.lna.accuracy import gaussian_fitness
 from symscm.runtime.numerics.fates import doubtful_fate

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symscm.inference.cells.readout import Moments, Readout, on_scale, repeated
 from symscm.inference.likelihood import Evaluation
-from symscm.inference.snapshots.readout import Moments, Readout, on_scale, repeated
 from symscm.inference.unknowns import around, differences
 from symscm.runtime.errors import SymscmError
 from symscm.runtime.numerics.master import Chain, Limits, equilibrium

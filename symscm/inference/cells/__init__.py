@@ -1,0 +1,1 @@
+"""The likelihoods of single cells, at equilibrium and in time."""

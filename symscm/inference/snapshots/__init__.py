@@ -1,1 +1,0 @@
-"""Likelihoods of cells at equilibrium, and the choice among them."""
