@@ -17,11 +17,19 @@ from .presentation.report import report as report
 from .queries.causation import causation as causation
 from .queries.compiling import generate as generate
 from .queries.counterfactual import counterfactual as counterfactual
+from .queries.curves import DoseResponse as DoseResponse
 from .queries.derive import derive as derive
+from .queries.doses import dose_response as dose_response
 from .queries.equilibrium import equilibrium as equilibrium
 from .queries.last_event import after_last_event as after_last_event
 from .queries.mediation import mediation as mediation
 from .queries.rank import rank as rank
+from .queries.readouts import (
+    Area as Area,
+    Crosses as Crosses,
+    FirstCrossing as FirstCrossing,
+    Peak as Peak,
+)
 from .queries.results import Counterfactual as Counterfactual
 from .queries.sample import sample as sample
 from .queries.simulation import (

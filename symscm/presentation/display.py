@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from symscm.runtime.interventions import Do, Target, value_of
+from symscm.runtime.interventions import Do, Schedule, Target, value_of
 from symscm.runtime.interventions.forms import Form
 
 NUMBER = "{:.5g}".format
@@ -18,6 +18,9 @@ def described(do: Do) -> str:
     """An intervention as it would be typed."""
 
     def text(action: Any) -> str:
+        if isinstance(action, Schedule):
+            entries = (f"{time:g}: {text(entry)}" for time, entry in action.value.items())
+            return f"Schedule({{{', '.join(entries)}}})"
         value = value_of(action)
         number = f"{value:g}" if isinstance(value, float) else str(value)
         via = f", via={action.via}" if isinstance(action, Target) else ""

@@ -1,4 +1,4 @@
-"""Pictures of trajectories and effects. Each function returns a matplotlib Figure."""
+"""Pictures of trajectories, effects, doses and factors. Each function returns a matplotlib Figure."""
 
 from __future__ import annotations
 

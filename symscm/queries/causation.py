@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,19 @@ import pandas as pd
 
 from symscm.network import Network
 from symscm.queries.counterfactual import counterfactual
+from symscm.queries.readouts import Crosses, PathOutcome, check_read, in_both_worlds, name_read
 from symscm.queries.tables import Observed
 from symscm.queries.units import accepts_units
-from symscm.queries.worlds import model_of, world_of
+from symscm.queries.worlds import model_of
 from symscm.runtime.errors import SymscmError
-from symscm.runtime.interventions import Do, Scale, both_worlds
+from symscm.runtime.interventions import Do, withheld
 
 
 @accepts_units
 def causation(
     network: Network,
     do: Do,
-    target: str,
+    target: str | PathOutcome,
     *,
     above: Any = None,
     below: Any = None,
@@ -36,19 +38,27 @@ def causation(
     both: the share of all cells that have it under ``do``, and only then.
 
     A share of no cells is NaN. ``treated`` says that the cells were observed under ``do``. The
-    options are those of ``counterfactual``.
+    options are those of ``counterfactual``. With ``read`` the target may be an outcome of the path,
+    such as ``Peak``; ``Crosses`` has its own threshold.
     """
-    (target,) = model_of(network).names([target])
-    if (above is None) == (below is None):
-        raise SymscmError(f"The outcome needs one threshold for {target}. Give above= or below=.")
+    name, is_event = name_read(target), isinstance(target, Crosses)
+    thresholds = [side for side in (above, below) if side is not None]
+    if is_event and thresholds:
+        raise SymscmError(f"{target} is an outcome as it stands. Leave out above= and below=.")
+    if not is_event and not (len(thresholds) == 1 and isinstance(thresholds[0], numbers.Real)):
+        raise SymscmError(
+            f"The outcome needs one threshold for {target}. Give above= or below= a number."
+        )
+    check_read(target, options.get("read"))
     if treated:
-        before, treatment = both_worlds(model_of(network).equations, options.get("given"), do)
-        options["given"] = treatment
-        do = {name: _restoring(network, name, before) for name in treatment | before}
-    answer = counterfactual(network, observed, do, draws, species=[target], **options)
-    worlds = [world[target].to_numpy() for world in (answer.factual, answer.samples)]
-    worlds = [amounts[~np.isnan(amounts)] for amounts in worlds]
-    outcomes = [x > above if above is not None else x < below for x in worlds]
+        # Cells that were seen at rest have always been under the treatment.
+        start = 0 if options.get("time") is None else options.get("start") or 0
+        options["given"], do = withheld(
+            model_of(network).equations, options.get("given"), do, start
+        )
+    answer = counterfactual(network, observed, do, draws, species=[name], **options)
+    worlds = [values[~np.isnan(values)] for values in in_both_worlds(answer, target)]
+    outcomes = [x < below if below is not None else x > (above or 0) for x in worlds]
     without, under = outcomes[::-1] if treated else outcomes
     caused = np.sum(under & ~without)
     groups = {"necessity": under.sum(), "sufficiency": (~without).sum(), "both": under.size}
@@ -58,13 +68,3 @@ def causation(
     )
     shares.attrs["method"] = answer.method
     return shares
-
-
-def _restoring(network: Network, name: str, before: Do) -> Any:
-    """The entry of a `do` that puts a name back as it was. A Scale would act on top of the drug."""
-    action = before.get(name)
-    return (
-        float(world_of(network, before).setting.values[name])
-        if isinstance(action, Scale)
-        else action
-    )

@@ -10,8 +10,10 @@ import pandas as pd
 
 from symscm.network import Network
 from symscm.presentation.display import described
+from symscm.queries.candidates import druggable_rates, druggable_totals
 from symscm.queries.counterfactual import counterfactual
-from symscm.queries.results import interval
+from symscm.queries.readouts import PathOutcome, check_read, in_both_worlds, name_read
+from symscm.queries.results import Counterfactual, interval
 from symscm.queries.tables import Observed, as_table
 from symscm.queries.units import accepts_units
 from symscm.queries.worlds import model_of
@@ -24,12 +26,12 @@ from symscm.runtime.progress import Progress
 @accepts_units
 def rank(
     network: Network,
-    target: str,
+    target: str | PathOutcome,
     candidates: Mapping[str, Do] | Sequence[Do] | None = None,
     observed: Observed = None,
     *,
     goal: str = "lower",
-    spare: Sequence[str] = (),
+    spare: Sequence[str | PathOutcome] = (),
     penalty: float = 1.0,
     level: float = 0.9,
     **options: Any,
@@ -37,16 +39,24 @@ def rank(
     """Candidate interventions, best first, for one cell, some cells or the population.
 
     The score is the mean effect on the target in the direction of ``goal`` ("lower" or "raise"),
-    less ``penalty`` times the size of the mean effect on each species in ``spare``. By default the
-    candidates cut each rate constant to a tenth. The options are those of ``counterfactual``.
+    less ``penalty`` times the size of the mean effect on each entry of ``spare``. By default the
+    candidates cut each rate constant to a tenth, and knock down each total but the target's own as far.
+
+    The options are those of ``counterfactual``. With ``read``, the target and what is spared may be
+    outcomes of the path; a crossing that never comes then counts as the last time read.
     """
     model = model_of(network)
-    (target,), spared = model.names([target]), model.names(spare)
+    spared = [spare] if isinstance(spare, str | PathOutcome) else list(spare)
+    species = list(dict.fromkeys(model.names(map(name_read, [target, *spared]))))
+    for readout in (target, *spared):
+        check_read(readout, options.get("read"))
     if goal not in ("lower", "raise"):
         raise unknown_name(goal, "goal", ("lower", "raise"))
     if candidates is None:
-        rates = (rate.name for rate in network.rates if rate.name in model.equations.rate_constants)
+        rates = druggable_rates(network, model.equations)
+        totals = druggable_totals(model.equations, {species[0], *by_names(options.get("given"))})
         candidates = {f"{name} / 10": {name: Scale(0.1)} for name in rates}
+        candidates |= {f"total {name} / 10": {name: Scale(0.1)} for name in totals}
     elif not isinstance(candidates, Mapping):
         candidates = {described(by_names(do)): do for do in candidates}
     # Every candidate meets the same random numbers, so chance does not reorder them.
@@ -57,12 +67,12 @@ def rank(
         for label, do in candidates.items():
             progress.show(len(rows) / len(candidates))
             try:
-                answer = counterfactual(network, observed, do, species=[target, *spared], **options)
+                answer = counterfactual(network, observed, do, species=species, **options)
             except (NoEquilibriumError, NoMethodError) as refusal:
                 rows[label] = {"note": str(refusal)}
                 continue
-            effect = np.nanmean(answer.effect[target], 0)
-            sides = {f"effect on {name}": np.nanmean(answer.effect[name]) for name in spared}
+            effect = _effect(answer, target)
+            sides = {f"effect on {name}": _effect(answer, name).mean() for name in spared}
             gain = -effect.mean() if goal == "lower" else effect.mean()
             low, high = interval(effect, level)
             rows[label] = {
@@ -78,3 +88,9 @@ def rank(
         raise SymscmError(f"No candidate can be ranked. {cause}")
     table = pd.DataFrame.from_dict(rows, "index").rename_axis("intervention")
     return table.sort_values("score", ascending=False, kind="stable")
+
+
+def _effect(answer: Counterfactual, readout: str | PathOutcome) -> np.ndarray:
+    """The mean effect over the cells, as (draw,)."""
+    factual, treated = in_both_worlds(answer, readout, restricted=True)
+    return np.nanmean(treated - factual, 0)

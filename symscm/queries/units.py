@@ -22,8 +22,9 @@ from symscm.io.tables import read_table
 from symscm.network import TIME, Network
 from symscm.network.algebra import ONE, evaluate
 from symscm.network.units import SI_PREFIXES, SpeciesUnit
+from symscm.queries.readouts import Area, PathOutcome, Peak
 from symscm.runtime.errors import SymscmError, listing, warn
-from symscm.runtime.interventions import Initial, Scale, Target
+from symscm.runtime.interventions import Initial, Scale, Schedule, Target, value_of
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -132,6 +133,22 @@ def read_cells_table(
     return read_table(source, names, text, interpret)
 
 
+def units_as_written(network: Network, do: Mapping[str, Any]) -> dict[str, tuple[str, float]]:
+    """By id, the first unit that each entry of ``do`` is written in, and its size in molecules."""
+    translator, found = _Translator(network), {}
+    for key, action in do.items():
+        name, unit = translator.parse(key)
+        entries = action.value.values() if isinstance(action, Schedule) else [action]
+        values = [x for entry in entries for x in np.array(value_of(entry), object).flat]
+        written = (_QUANTITY.fullmatch(x) for x in values if isinstance(x, str))
+        unit = next((match["unit"] for match in written if match), unit)
+        if unit is None or any(isinstance(entry, Scale) for entry in entries):
+            found[name] = "", 1.0
+        else:
+            found[name] = unit, float(translator.molecules(name, 1.0, unit, start=True))
+    return found
+
+
 class _Translator:
     """Rewrites the arguments of one call in ids and molecules."""
 
@@ -153,7 +170,9 @@ class _Translator:
         elif isinstance(candidates, list | tuple):
             arguments["candidates"] = [self._entries(do, "do") for do in candidates]
         for key in arguments.keys() & {"above", "below"}:
-            arguments[key] = self.molecules(str(arguments.get("target")), arguments[key])
+            arguments[key] = self.molecules(
+                str(_amount_read(arguments.get("target"))), arguments[key]
+            )
         if self.changes(self.sizes_read):
             raise SymscmError(
                 "The intervention changes a volume that a concentration rests on. Give molecules, "
@@ -233,6 +252,10 @@ class _Translator:
     def _names(self, names: Any) -> Any:
         if isinstance(names, list | tuple):
             return [self._names(name) for name in names]
+        if isinstance(names, PathOutcome):
+            name, unit = self.parse(str(names.of))
+            sides = {k: self.molecules(name, x, unit) for k, x in vars(names).items() if k != "of"}
+            return dataclasses.replace(names, of=name, **sides)
         return self._id(names) if isinstance(names, str) else names
 
     def _entries(self, entries: Any, role: str) -> Any:
@@ -291,6 +314,11 @@ def _ids_by_label(network: Network) -> dict[str, list[str]]:
 @functools.lru_cache(maxsize=16)
 def _with_free_stoichiometry(network: Network) -> Network:
     return network.replace(free_stoichiometry=True)
+
+
+def _amount_read(target: Any) -> Any:
+    """The name in whose unit a target is, if it is in one."""
+    return target.of if isinstance(target, Peak | Area) else target
 
 
 def _sizes(network: Network) -> list[sympy.Symbol]:

@@ -205,7 +205,8 @@ def test_rank_weighs_side_effects(igf):
         "none",
     ]
     assert symscm.rank(igf, "Erk", candidates, spare=["PI3K", "Ras"], seed=0).index[0] == "Mek"
-    assert symscm.rank(igf, "Erk", seed=0).index[0] == "v_act_Erk_Mek / 10"
+    best = symscm.rank(igf, "Erk", seed=0, method="lna").index[:2]
+    assert set(best) == {"v_act_Erk_Mek / 10", "total Mek / 10"}
 
 
 def test_validate_finds_where_the_scm_is_off(igf):

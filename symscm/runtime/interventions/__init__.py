@@ -19,6 +19,7 @@ from .resolving import resolve
 from .restarts import restarted
 from .stages import Stage, entered, moving_names, stages
 from .targets import solve_targets
+from .withheld import withheld
 from .worlds import both_worlds, changes, merged
 
 __all__ = [
@@ -45,4 +46,5 @@ __all__ = [
     "solve_targets",
     "value_of",
     "with_value",
+    "withheld",
 ]

@@ -60,6 +60,12 @@ class ScaledInitial(Scale):
     initial: Array
 
 
+class Rescale(Scale):
+    """A Scale in place of an earlier entry, where a plain one would multiply that."""
+
+    keyword = "rescale"
+
+
 @dataclass(frozen=True)
 class Schedule(Form):
     """An action from each time on, such as ``Schedule({0: 5, 30: 0})``.

@@ -6,6 +6,7 @@ from .forms import (
     Actions,
     Do,
     Initial,
+    Rescale,
     Scale,
     ScaledInitial,
     Target,
@@ -47,9 +48,9 @@ def merged(earlier: Do | None, later: Do | None) -> Actions:
     for name, action in later.items():
         if action is None and name in earlier:
             actions.pop(name, None)
-        elif (
-            isinstance(action, Scale) and not isinstance(action, ScaledInitial) and name in earlier
-        ):
+        elif isinstance(action, Rescale):
+            actions[name] = Scale(action.value)
+        elif type(action) is Scale and name in earlier:
             actions[name] = _scaled(name, earlier[name], action)
         else:
             actions[name] = action
