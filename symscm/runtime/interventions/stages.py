@@ -1,5 +1,6 @@
 """Worlds in time: the stretches in which no action changes, and the step from one to the next."""
 
+import itertools
 import math
 import numbers
 from collections.abc import Mapping, Sequence
@@ -61,6 +62,8 @@ def stages(
     given, do = _without_targets(equations, given, do, start)
     _check_schedules(equations, given, 0.0)
     _check_schedules(equations, do, start)
+    _check_not_too_late(equations, [x for x in given if max(_entries(given[x], 0.0)) > 0])
+    _check_not_too_late(equations, [x for x in do if 0 < max(_entries(do[x], start)) < math.inf])
 
     first = merged(own, _factual(equations, given, 0.0, _due(given, 0.0, 0.0)))
     found, parted = [Stage(0.0, first, first)] if from_state else [], False
@@ -221,3 +224,35 @@ def _check_schedules(equations: Equations, actions: Actions, start: float) -> No
                 f"Events set {name}, so it has no value of its own for a Schedule to go back to. "
                 "Give a number for each time."
             )
+
+
+def _check_not_too_late(equations: Equations, names: Sequence[str]) -> None:
+    """Refuse a late change of a parameter that only initial amounts read, since it would do nothing."""
+    parameters = [
+        name for name in names if name in equations.values and name not in equations.species
+    ]
+    if not parameters or not any(callable(equations.values[x]) for x in equations.changing):
+        return
+    laws = [*equations.outputs.values()]
+    for reaction in equations.reactions:
+        laws += [reaction.rate, *reaction.change.values(), *reaction.needs.values()]
+    for event in equations.events:
+        laws += [event.trigger, event.delay, event.priority, *event.assignments.values()]
+    live = _sources(equations, [*laws, *(equations.values[name] for name in equations.inputs)])
+    for name, species in itertools.product(parameters, equations.changing):
+        if name not in live and name in _sources(equations, [equations.values[species]]):
+            raise SymscmError(
+                f"{name} only sets the initial amount of {species}, so changing it after time 0 "
+                f"does nothing. Change it from 0, or act on {species} with Scale or Initial."
+            )
+
+
+def _sources(equations: Equations, laws: list[Any]) -> set[str]:
+    """What some laws read, and what the constants among those are defined from."""
+    found: set[str] = set()
+    while laws:
+        law = laws.pop()
+        new = set(equations.reads(law)) - found - {CLOCK} if callable(law) else set()
+        found |= new
+        laws += [equations.values[name] for name in new if name not in equations.changing]
+    return found

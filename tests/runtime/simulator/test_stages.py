@@ -183,3 +183,14 @@ def test_each_run_has_its_own_factors(model):
     assert len(simulator.events(5, 4, options["do"], run=1500).times) == exact[1500, 0, 1]
     halved = simulator.simulate([0], 9, 4, {"f": Scale(0.5)}, species=["f"])
     assert halved.ravel() == pytest.approx(factor[:9] / 2)
+
+
+def test_a_late_change_that_would_do_nothing_is_refused(model):
+    network = model(CYCLE).with_variation({"K": 0.2, "a": 0.2})
+    with pytest.raises(SymscmError, match="factor_K only sets the initial amount of K"):
+        symscm.simulate(network, [2], do={"factor_K": 2}, start=1)
+    paths = symscm.simulate(
+        network, [0, 2], 5, 0, {"factor_a": 2}, start=1, species=["a", "factor_a"]
+    )
+    assert (paths["a"] == paths["factor_a"]).all()
+    assert (paths["a"] == 2).to_numpy().tolist() == [[False, True]] * 5
