@@ -131,13 +131,14 @@ def _runs_backwards(
 
 
 def _turns_negative(reaction: Reaction, changing: Collection[sympy.Symbol], values: Values) -> bool:
-    """Whether a law that is marked one-way is negative where products abound and reactants are gone."""
+    """Whether a one-way law is negative at the start, or where products abound and reactants are gone."""
     used, made = _used_and_made(reaction, changing)
     if not used and not made:
         return False
-    state = {s: 1.0 if s in changing else values.get(s, 1.0) for s in reaction.rate.free_symbols}
+    start = {s: values.get(s, 1.0) for s in reaction.rate.free_symbols}
+    state = start | {s: 1.0 for s in start if s in changing}
     state |= dict.fromkeys(used, 0.0) | dict.fromkeys(made, _PLENTY)
-    return _sign(reaction.rate, state) < 0
+    return _sign(reaction.rate, state) < 0 or _sign(reaction.rate, start) < 0
 
 
 def _stops_at_a_total(
@@ -174,7 +175,8 @@ def _stops_at_a_total(
     if reaction.reversible:
         one_way = bracketed and bool(others) and opposed
     else:
-        one_way = (bracketed or bool(others)) and (opposed or len(states) > 1)
+        pooled = len(states) > 1 and not _passes_total(reaction, reactions, states, factor)
+        one_way = (bracketed or bool(others)) and (opposed or pooled)
     if not one_way or not total.free_symbols <= values.keys():
         return one_way  # a total with no number is taken to be whole
     limit = evaluate(total, values, f"The count at which {reaction} stops")
@@ -182,3 +184,21 @@ def _stops_at_a_total(
     return math.isclose(limit, round(limit), rel_tol=0, abs_tol=_WHOLE) and (
         start >= limit if used else start <= limit
     )
+
+
+def _passes_total(
+    reaction: Reaction,
+    reactions: Sequence[Reaction],
+    states: Sequence[sympy.Symbol],
+    factor: sympy.Expr,
+) -> bool:
+    """Whether another reaction moves the sum of the states the same way, without the factor to stop it."""
+
+    def step(of: Reaction) -> sympy.Expr:
+        return sympy.Add(*(of.change.get(state, ZERO) for state in states))
+
+    def factors(of: Reaction) -> set[sympy.Expr]:
+        return {*sympy.Mul.make_args(of.rate), *sympy.Mul.make_args(sympy.factor_terms(of.rate))}
+
+    alike = (other for other in reactions if (step(other) * step(reaction)).is_positive)
+    return any(factor not in factors(other) for other in alike)
