@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import sympy
 
 from symscm.derivation.context import Context, drift
@@ -16,11 +17,15 @@ from symscm.derivation.roots import closed_root
 from symscm.derivation.working import rate_equations, root_working
 from symscm.network import Pool
 from symscm.network.algebra import size
+from symscm.runtime.errors import SymscmError
+from symscm.runtime.numerics import master
+from symscm.runtime.setting import Setting
 
 RANK = 100
 SAFELY_POSITIVE = 4.5  # standard deviations above zero: 3 Gaussian draws in a million are negative
 RANGE = 10  # standard deviations that hold all of a count's law that matters
 MOST_STATES = 500_000  # of a block and its parents together, for its master equation to be quick
+TRIAL = master.Limits(work=master.WORK_PER_SECOND)  # a nominal second, for one case of a block
 LONGEST_SHOWN = 250  # nodes in the rates of a block whose rate equations are written out
 GAUSSIAN = Lemma(
     "linear noise",
@@ -97,13 +102,30 @@ def needs_master_equation(mechanism: Mechanism, context: Context) -> bool:
     if any(pool.continuous for pool in mechanism.pools):
         return False
     if any(set(mechanism.species).issuperset(pair) for pair in context.far_from_linear):
-        return True
+        return _is_solved_quickly(mechanism, context)
     sd = fluctuations.sd
     if all(amounts[s.name] >= SAFELY_POSITIVE * sd[s.name] for s in mechanism.species):
         return False
     counted = (s for s in (*mechanism.species, *mechanism.parents) if s not in mechanism.dependents)
     states = sum(math.log(1 + RANGE * sd.get(species.name, 0)) for species in counted)
-    return states <= math.log(MOST_STATES)
+    return states <= math.log(MOST_STATES) and _is_solved_quickly(mechanism, context)
+
+
+def _is_solved_quickly(mechanism: Mechanism, context: Context) -> bool:
+    """Far from Gaussian, only a trial tells how many states there are."""
+    assert context.summary.fluctuations
+    if len(mechanism.species) - len(mechanism.dependents) == 1:
+        return True
+    names, values = tuple(s.name for s in mechanism.species), dict(context.summary.values)
+    values |= {s.name: np.rint(values[s.name]) for s in mechanism.parents if s in context.changing}
+    values |= {s.name: context.network.values[s] for s in mechanism.species}
+    setting = Setting({name: np.float64(x) for name, x in values.items()}, frozenset(), frozenset())
+    try:
+        chain = master.Chain(context.summary.fluctuations.equations.part(names), [setting], names)
+        master.equilibrium(chain, tolerance=master.FINE_TOLERANCE, limits=TRIAL)
+    except SymscmError:
+        return False
+    return True
 
 
 def _working(
