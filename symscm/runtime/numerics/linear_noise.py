@@ -73,7 +73,9 @@ class LinearNoise:
     @cached_property
     def mean_shift(self) -> np.ndarray:
         """How far curvature moves the true mean from the root, as (..., species)."""
-        push = self.curvature(lambda states: self.kinetics.flow(states, jacobian=False).drift)
+        # Rate by rate: in a sum, the rounding of a fast reaction would push the slow species too.
+        rates = self.curvature(lambda states: self.kinetics.flow(states, jacobian=False).rates)
+        push = self.kinetics.parts.drift(rates) * self.kinetics.free
         return np.nan_to_num(self.response(push))
 
     @cached_property

@@ -13,6 +13,7 @@ from .steady_state import SteadyState
 
 MOST_SEARCHED_SPECIES = 200
 STARTS = 32
+MOST_IMPLICIT_STEPS = 120
 
 
 def can_be_searched(kinetics: Kinetics) -> bool:
@@ -94,8 +95,9 @@ def relaxed(
     """Implicit Euler steps that grow while they stay positive: a cheap, batched stand-in for the ODE."""
     independent, link = kinetics.reduced(steady.live, steady.amounts)
     fastest = abs(kinetics.flow(states).jacobian).max((-2, -1)) + steady.relaxation_rate
-    step = 1 / np.nan_to_num(fastest, nan=1)
-    for _ in range(120):
+    step, longest = 1 / np.nan_to_num(fastest, nan=1), 1e6 / steady.relaxation_rate
+    ends, moving = states.copy(), np.arange(len(states))
+    for _ in range(MOST_IMPLICIT_STEPS):
         flow = kinetics.flow(states)
         drift = flow.jacobian[:, independent] @ link
         matrix = np.eye(len(independent)) / step[:, None, None] - drift
@@ -106,7 +108,11 @@ def relaxed(
         taken = usable & np.isfinite(moved).all(-1)
         taken &= ~kinetics.negative(moved, 1e-12 * steady.peaks).any(-1)
         states = np.where(taken[:, None], np.where(kinetics.negative(moved), 0, moved), states)
-        step = np.where(taken, np.minimum(2 * step, 1e6 / steady.relaxation_rate), step / 4)
-        if same_state(states, steady.amounts, steady).all():
+        ends[moving] = states
+        resting = (step == longest) & (abs(moves) <= 1e-9 * (abs(states) + steady.peaks)).all(-1)
+        step = np.where(taken, np.minimum(2 * step, longest), step / 4)
+        going_on = ~resting & ~same_state(states, steady.amounts, steady)
+        if not going_on.any():
             break
-    return states
+        states, step, moving = states[going_on], step[going_on], moving[going_on]
+    return ends

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from ...numerics.fates import doubtful_fate
+from ...numerics.fates import FEW, doubtful_fate, fewest_on_the_way
 from ...numerics.linear_noise import LinearNoise
 from ...questions.history import settled_worlds
 from ...questions.question import Question
@@ -59,12 +59,14 @@ def gaussian_fitness(world: World) -> Fitness:
     remedy = _unit_advice(world)
     if cause := doubtful_fate(world.linear, world.other_states):
         return Fitness.none(cause, remedy)
-    if reaction := _turns_negative(world, USUAL):
+    usual = _whole_states(world, USUAL)
+    rates = world.kinetics.rates(usual)
+    if reaction := _turns_negative(world, rates):
         return Fitness.none(
             f"the rate of reaction {reaction} can be negative",
             f"Mark {reaction} reversible, or write each direction as a reaction. {remedy}",
         )
-    if cause := _runs_out(world):
+    if cause := _runs_out(world, usual, rates):
         return Fitness.none(cause, remedy)
     linear, names = world.linear, np.array(world.kinetics.species)
     errors = {
@@ -72,7 +74,7 @@ def gaussian_fitness(world: World) -> Fitness:
         "fluctuations shift the mean of {}": _in_sd(linear, linear.mean_shift) * PER_SHIFT / 2,
         "a rate bends or switches within the usual fluctuations, and moves {}": _from_kinks(linear),
     }
-    if _turns_negative(world, SCORES[-1]):
+    if _turns_negative(world, world.kinetics.rates(_whole_states(world, SCORES[-1]))):
         errors["a rate law bounds {}"] = np.full(len(names), PAST_A_BOUND)
     total = np.sum(list(errors.values()), axis=0)
     worst = max(errors, key=lambda cause: errors[cause][total.argmax()])
@@ -83,8 +85,9 @@ def _unit_advice(world: World) -> str:
     """Noise falls with the root of the number of molecules, if the amounts are in some other unit."""
     linear, equations = world.linear, world.equations
     noisiest = ratio(linear.sd, linear.root).max(initial=0)
+    needed = max(100 * (noisiest / SCARCE) ** 2, 10 * FEW / fewest_on_the_way(linear))
     room = MOST_MOLECULES / abs(linear.root).max() if linear.root.any() else math.inf
-    factor = max(min(100 * (noisiest / SCARCE) ** 2, room), 100)
+    factor = max(min(needed, room), 100)
     scale = 10.0 ** math.ceil(math.log10(equations.molecules_per_unit * factor))
     return f"If its amounts are no counts, load the model with molecules_per_unit={scale:g}."
 
@@ -122,19 +125,18 @@ def _whole_states(world: World, sds: float) -> np.ndarray:
     return world.lattice.nearest(states.T[:, None].copy())[:, 0].T
 
 
-def _turns_negative(world: World, sds: float) -> str:
-    """The name of a one-way law that is negative that far from the root, if there is one."""
-    negative = (world.kinetics.rates(_whole_states(world, sds)) < 0).any(0)
+def _turns_negative(world: World, rates: np.ndarray) -> str:
+    """The name of a one-way law that is negative among rates by (state, reaction), if there is one."""
+    negative = (rates < 0).any(0)
     reactions = (world.kinetics.parts.reactions[at] for at in np.flatnonzero(negative))
     return next((r.name for r in reactions if not r.continuous), "")
 
 
-def _runs_out(world: World) -> str:
+def _runs_out(world: World, states: np.ndarray, rates: np.ndarray) -> str:
     """How whole molecules stop a reaction where the rate equations do not; empty if they never do."""
     if world.uncountable:
         return ""
-    kinetics, linear, states = world.kinetics, world.linear, _whole_states(world, USUAL)
-    fires = kinetics.rates(states) > 0
+    kinetics, linear, fires = world.kinetics, world.linear, rates > 0
     amounts = world.setting.values | dict(zip(kinetics.species, states.T, strict=True))
     for at, reaction in enumerate(kinetics.parts.reactions):
         for name, count in reaction.needs.items():

@@ -1,13 +1,18 @@
 """How long simulating takes. It is counted, not timed, so every machine decides alike."""
 
+import math
 from collections.abc import Sequence
 
 from ...equations import Equations
+from ...numerics.fates import log_lifetime
 from ...questions.worlds import World
 
 # Nominal seconds for an event, fitted to the simulator's benchmark: a part for the step, a part for
 # each rate that lanes evaluate, and the cost in the tree, which holds for any large network.
 STEP_SECONDS, RATE_SECONDS, TREE_SECONDS = 3e-9, 4e-10, 5e-8
+FIRST_LOOK = 5  # relaxation times after the rate equations have come to rest
+# Relaxation times, over all runs, after which a state that no run has left counts as permanent.
+PERMANENT = 3e6
 
 
 def seconds_for_event(equations: Equations) -> float:
@@ -19,3 +24,19 @@ def seconds_for_run(worlds: Sequence[World], until: float | None = None) -> floa
     until = max(world.burn_in for world in worlds) if until is None else until
     events = sum(world.events_until(until) for world in worlds)
     return max(events, 1) * seconds_for_event(worlds[0].equations)
+
+
+def seconds_at_rest(worlds: Sequence[World], relaxations: float) -> float:
+    """Of coupled worlds at their steady states, for some relaxation times of the slower one."""
+    begin = max(world.steady.settling_time for world in worlds)
+    end = begin + relaxations / min(world.steady.relaxation_rate for world in worlds)
+    return seconds_for_run(worlds, end) - seconds_for_run(worlds, begin)
+
+
+def seconds_to_watch(worlds: Sequence[World], runs: int) -> float:
+    """Until the runs have left a state that they may leave, or it has proved to be permanent."""
+    if any(world.steady.depends_on_path for world in worlds):
+        return 0.0
+    logs = [log_lifetime(world.linear, world.other_states) for world in worlds]
+    longest = max((log for log in logs if log is not None), default=-math.inf)
+    return seconds_at_rest(worlds, math.exp(min(math.log(runs) + longest, math.log(PERMANENT))))

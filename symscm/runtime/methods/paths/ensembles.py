@@ -2,39 +2,42 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...equations import CLOCK
-from ...errors import NoEquilibriumError
 from ...interventions import restarted
-from ...numerics.fates import doubtful_fate, may_escape
 from ...numerics.steady_state import NegativeAmountError, UnstableRestError
 from ...progress import waiting
 from ...questions.history import settled_worlds
 from ...questions.question import Question
 from ...questions.worlds import World
+from ...setting import Setting
 from ...simulator import Simulator
 from ..protocol import TooCostlyError
-from .costs import seconds_for_event
+from .costs import FIRST_LOOK, PERMANENT, seconds_for_event
+from .escapes import Escapes, forgets_start, has_fates
 from .stationarity import is_drifting, remembers
 
 FEWEST_RUNS = 200  # to tell whether the law still changes
+FEWEST_RUNS_FROM_REST = 64  # where there is one fate, and so no class of runs to miss
 PILOT_RUNS = 2000  # the most that are watched; the rest just run as long as those had to
 SNAPSHOTS_OF_A_RUN = 10
-# Relaxation times, over all runs, after which a state that no run has left counts as permanent.
-PERMANENT = 3e6
 MOST_DOUBLINGS = 40
 
 
 class Ensemble:
     """Some runs of the question's worlds, which can be continued."""
 
-    def __init__(self, question: Question, worlds: Sequence[World], runs: int) -> None:
-        self.question, self.worlds, self.runs = question, worlds, runs
+    def __init__(
+        self, question: Question, worlds: Sequence[World], runs: int, from_rest: bool = False
+    ) -> None:
+        """With ``from_rest`` they start at the steady state, and not at the initial one."""
+        self.question, self.worlds, self.runs, self.from_rest = question, worlds, runs, from_rest
         self.names = worlds[0].equations.changing
-        self.settings = [world.setting for world in worlds]
+        self.settings = [_at_rest(world) if from_rest else world.setting for world in worlds]
         self.durations: list[float] = []  # of the stages so far
         self.spacing = 0.0  # a time over which a run forgets its state
 
@@ -63,8 +66,9 @@ class Ensemble:
     def settle(self) -> np.ndarray:
         """Run for ever longer until the law is the same at two looks. Returns the state at the second."""
         finals = [world.final for world in self.worlds]
-        first = duration = max(map(_first_look, finals))
-        relaxation = max(map(_relaxation_time, finals))
+        relaxation, escapes = max(map(_relaxation_time, finals)), list(map(Escapes, finals))
+        first = FIRST_LOOK * relaxation if self.from_rest else max(map(_first_look, finals))
+        duration, permanent = first, PERMANENT * relaxation / self.runs
         resting = [[w.steady.amounts if w.settles else w.kinetics.start for w in finals]]
         self._check_cost(np.array(resting), duration)
         before, elapsed = self.advance([duration])[:, 0], duration
@@ -73,15 +77,18 @@ class Ensemble:
             after = self.advance([duration])[:, 0]
             elapsed += duration
             looks = [_with_effects(look) for look in (before, after)]
-            escapes = any(_may_escape(world, after[:, at]) for at, world in enumerate(finals))
-            watched_enough = self.runs * duration >= PERMANENT * relaxation
-            if not is_drifting(*looks) and (
-                watched_enough or not escapes and not remembers(*looks)
-            ):
+            for at, own in enumerate(escapes):
+                own.look(before[:, at], after[:, at])
+            pending = [own for own in escapes if own.pending]
+            watched_enough, steady = duration >= permanent, not is_drifting(*looks)
+            if steady and (watched_enough or not pending and not remembers(*looks)):
                 # Where the first look was already right, other runs need go no further than that.
                 self.durations.append(first if elapsed == 2 * first else elapsed)
                 self.spacing = 2 * relaxation * (1 if watched_enough else duration / first)
                 return after
+            if steady and any(not own.under_way for own in pending):
+                # What no run did in all this time takes each run at least as long as they all had.
+                self._check_cost(after, min(self.runs * duration, permanent))
             before, duration = after, elapsed
         raise _unsettled(elapsed)
 
@@ -107,14 +114,10 @@ def _with_effects(state: np.ndarray) -> np.ndarray:
     return np.concatenate([state, state[:, 1:] - state[:, :1]], 1).reshape(len(state), -1)
 
 
-def _may_escape(world: World, states: np.ndarray) -> bool:
-    """Whether runs, as (run, species), may yet go somewhere that none has shown the way to."""
-    if not world.settles or world.steady.depends_on_path:
-        return False
-    stable = np.array([world.steady.amounts, *world.other_states])
-    distances = ((states[:, None] - stable) ** 2 / (abs(stable) + 1)).sum(-1)
-    all_visited = len(np.unique(distances.argmin(-1))) == len(stable)
-    return may_escape(world.linear, [] if all_visited else world.other_states)
+def _at_rest(world: World) -> Setting:
+    counts = world.lattice.nearest(world.steady.amounts[:, None, None].copy())[:, 0, 0]
+    amounts = dict(zip(world.equations.changing, counts, strict=True))
+    return replace(world.setting, values=world.setting.values | amounts)
 
 
 def _relaxation_time(world: World) -> float:
@@ -130,16 +133,20 @@ def _relaxation_time(world: World) -> float:
 
 def _first_look(world: World) -> float:
     settled = world.burn_in if world.settles else 0
-    return (world.ending.time if world.ending else 0) + max(settled, 5 * _relaxation_time(world))
+    return (world.ending.time if world.ending else 0) + max(
+        settled, FIRST_LOOK * _relaxation_time(world)
+    )
 
 
 def at_equilibrium(question: Question, runs: int) -> tuple[list[Ensemble], np.ndarray]:
     """Runs whose law has stopped changing, and their state as (run, world, species)."""
     staged = len(question.worlds) > 1 and bool(
-        question.start or question.continues and _has_fates(question)
+        question.start or question.continues and any(map(has_fates, settled_worlds(question)))
     )
     first_worlds = question.worlds[:1] if staged else settled_worlds(question)
-    pilot = Ensemble(question, first_worlds, min(max(runs, FEWEST_RUNS), PILOT_RUNS))
+    from_rest = starts_at_rest(question)
+    fewest = FEWEST_RUNS_FROM_REST if from_rest else FEWEST_RUNS
+    pilot = Ensemble(question, first_worlds, min(max(runs, fewest), PILOT_RUNS), from_rest)
     if staged:
         if question.start:
             pilot.advance([question.start])
@@ -149,7 +156,7 @@ def at_equilibrium(question: Question, runs: int) -> tuple[list[Ensemble], np.nd
     state = pilot.settle()
     if runs <= pilot.runs:
         return [pilot], state
-    rest = Ensemble(question, first_worlds, runs - pilot.runs)
+    rest = Ensemble(question, first_worlds, runs - pilot.runs, from_rest)
     if staged:
         rest.advance([question.start or pilot.durations[0]])
         rest.split(question.counterfactual)
@@ -164,13 +171,6 @@ def time_of_equilibrium(question: Question) -> float:
     return pilot.durations[0]
 
 
-def _has_fates(question: Question) -> bool:
-    """Whether it can matter just where a cell is when `do` begins."""
-    for world in settled_worlds(question):
-        try:
-            frozen = (world.linear.sd == 0) & (world.linear.root > 0) & (world.kinetics.free > 0)
-            if frozen.any() or world.other_states or doubtful_fate(world.linear, []):
-                return True
-        except NoEquilibriumError:
-            return True
-    return False
+def starts_at_rest(question: Question) -> bool:
+    """Whether the way from the start makes no difference, so that runs can skip it."""
+    return not question.start and all(map(forgets_start, settled_worlds(question)))
