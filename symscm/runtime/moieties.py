@@ -75,9 +75,9 @@ class Moiety:
             new[form] = where(one_more, whole + 1, whole)
             spare = where(one_more, spare - weight, spare)
             self._release(new, form, amounts[form] - new[form])
-        new[self.free] = maximum(floor(new[self.free] + spare + 0.5), 0)
+        new[self.free] = maximum(nearest_whole(new[self.free] + spare), 0)
         for partner in self._touched() - self.weights.keys():
-            nearest = floor(new[partner] + 0.5)
+            nearest = nearest_whole(new[partner])
             is_whole = abs(new[partner] - nearest) <= _ROUNDING_ERROR * (1 + nearest)
             new[partner] = where(is_whole, nearest, new[partner])
         return new
@@ -88,6 +88,11 @@ class Moiety:
 
     def _touched(self) -> set[str]:
         return set(self.weights).union(*self.partners.values())
+
+
+def nearest_whole(amount: Array) -> Array:
+    """A half goes up, even where rounding has left it just short."""
+    return floor(amount + 0.5 + _ROUNDING_ERROR)
 
 
 @functools.lru_cache(maxsize=256)

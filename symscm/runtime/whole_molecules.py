@@ -22,7 +22,8 @@ def in_counts(equations: Equations, setting: Setting) -> Setting:
     pool, which its other states refill, is let pass, with a warning.
     """
     for name in setting.scaled:
-        setting = replace(setting, values=moiety_of(equations, name).rounded(setting.values))
+        held = {species: setting.values[species] for species in setting.held}
+        setting = replace(setting, values=moiety_of(equations, name).rounded(setting.values) | held)
     converted = equations.molecules_per_unit != 1
     sizes: dict[str, Array] = {}
     for total in equations.totals if converted else ():

@@ -127,3 +127,20 @@ def test_a_network_in_which_nothing_changes(model):
     for method in ("auto", "lna", "paths", "quantile"):
         assert symscm.sample(network, 1, {"B": 2}, method).to_numpy().tolist() == [[3, 2]]
         assert symscm.counterfactual(network, {}, {"B": 2}, 5, method).effect["B"].mean() == 1
+
+
+@pytest.mark.parametrize("method", ["master", "paths"])
+def test_a_knock_down_of_an_observed_cell(model, method):
+    """10.5 molecules of A are 11, and the B that they had bound stays in the cell."""
+    network = model("A + B => C; A*B/20; C => A + B; C; A = 30; B = 20; C = 0")
+    cells = symscm.counterfactual(network, {"C": 12}, {"A": Scale(0.35)}, 1000, method, 0).samples
+    assert (cells["A"] + cells["C"] == 11).all() and (cells["B"] + cells["C"] == 20).all()
+    options = {"time": 2, "start": 2}
+    at_once = symscm.counterfactual(network, {"C": 12}, {"A": Scale(0.35)}, 9, method, 0, **options)
+    assert (at_once.samples["C"] == 4).all() and (at_once.samples["A"] == 7).all()
+
+
+def test_a_knock_down_leaves_a_supplied_partner_alone(model):
+    network = model("A + B => C; A*B/20; C => A + B; C; A = 30; B = 20; C = 0")
+    do = {"A": symscm.Schedule({1: Scale(0.35)}), "B": Reservoir(20)}
+    assert (symscm.simulate(network, [2], 20, 0, do)["B"] == 20).all()

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
-from ..arrays import Array, floor, plain, where
+from ..arrays import Array, plain, where
 from ..equations import Equations
 from ..errors import SymscmError
-from ..moieties import moiety_of
+from ..moieties import moiety_of, nearest_whole
 from .forms import Actions, Reservoir, Scale, finite_number
 
 
@@ -53,7 +53,7 @@ def rescaled(
             moiety = moiety_of(equations, name)
             present, first = moiety.total(amounts), moiety.total(initial)
             # Dividing by the old factor would magnify the rounding to whole molecules.
-            as_it_began = (old == 0) | (present == floor(old * first + 0.5))
+            as_it_began = (old == 0) | (present == nearest_whole(old * first))
             own = where(as_it_began, first, present / where(old > 0, old, 1))
             amounts = moiety.with_total(amounts, new * own)
     return amounts
