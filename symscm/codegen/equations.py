@@ -11,6 +11,7 @@ from sympy.core.relational import Relational
 from symscm.codegen.printer import PythonPrinter, identifier
 from symscm.network import TIME, Network, Reaction
 from symscm.network.algebra import ZERO, fresh_name, linear_slope, never_negative, stops_below
+from symscm.network.reversible import stops_at_a_total
 
 
 def equation_tables(network: Network, printer: PythonPrinter) -> dict[str, Any]:
@@ -23,7 +24,7 @@ def equation_tables(network: Network, printer: PythonPrinter) -> dict[str, Any]:
             "function": _function_name(step, functions),
             "scheme": _scheme(step, printer),
             "change": {s.name: count for s, count in step.change.items() if s in changing},
-            "rate": _time_alone(step.rate),
+            "rate": _time_alone(_propensity(step, network)),
             "needs": _needs(step, changing),
             "continuous": step.continuous,
         }
@@ -55,6 +56,20 @@ def equation_tables(network: Network, printer: PythonPrinter) -> dict[str, Any]:
         "variation": {factor.name: factor.cv for factor in network.variation},
         "structural": {symbol.name: number for symbol, number in network.structural.items()},
     }
+
+
+def _propensity(step: Reaction, network: Network) -> sympy.Expr:
+    """The rate. A cell's own T is no whole number, so its a*(T - Y) is kept from turning negative."""
+    if step.continuous or not network.variation:
+        return step.rate
+    differences = (part for part in step.rate.atoms(sympy.Add) if not never_negative(part, ()))
+    changing = set(network.changing)
+    constants = {symbol for part in differences for symbol in part.free_symbols} - changing
+    if constants & network.varied and stops_at_a_total(
+        step, network.steps, changing, network.values
+    ):
+        return sympy.Max(step.rate, 0, evaluate=False)
+    return step.rate
 
 
 def _function_name(step: Reaction, taken: set[str]) -> str:

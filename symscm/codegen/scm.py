@@ -20,7 +20,7 @@ RECORD_PATH = f"{FOLDER}/{RECORD}"
 
 def scm_source(model: PyroModel, runtime: str) -> str:
     """scm.py, which imports the runtime as ``runtime``."""
-    writer = model.writer
+    writer, names = model.writer, model.derivation.context.names
     return render(
         "scm.py.j2",
         name=identifier(writer.network.name),
@@ -31,6 +31,7 @@ def scm_source(model: PyroModel, runtime: str) -> str:
         solvers=sorted({SOLVERS[mechanism.solver][:2] for mechanism in writer.mechanisms}),
         totals={s.name: writer.attributes[total].name for s, total in writer.totals.items()},
         renamed=writer.fields,
+        cvs={f.name: writer.attributes[names.cv(f)].name for f in writer.network.variation},
     )
 
 

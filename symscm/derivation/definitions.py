@@ -173,10 +173,11 @@ class Definitions:
         if formula in self.formulas:
             formula = self.formulas[formula]
         return formula.xreplace(
-            {s: self._named(s) for s in formula.free_symbols & self.formulas.keys()}
+            {s: self.named(s) for s in formula.free_symbols & self.formulas.keys()}
         )
 
-    def _named(self, symbol: sympy.Symbol) -> sympy.Expr:
+    def named(self, symbol: sympy.Symbol) -> sympy.Expr:
+        """A defined symbol as a `Named` function of the undefined ones."""
         if symbol not in self._functions:
             variables = tuple(by_name(self._variables[symbol]))
 

@@ -15,9 +15,11 @@ from symscm.derivation.families import derive_mechanism
 from symscm.derivation.graphs import causal_graph, signs_without_numbers
 from symscm.derivation.joining import Group, Partition, loops, partition, pool_graph
 from symscm.derivation.mechanism import Mechanism
+from symscm.derivation.population import Population
 from symscm.derivation.printing import Typesetter
 from symscm.derivation.stationary import Stationary
 from symscm.derivation.summary import SteadyStateSummary
+from symscm.derivation.variation import own_constants
 from symscm.network import Network
 from symscm.network.elements import Table
 from symscm.runtime.errors import NoEquilibriumError, listing
@@ -53,7 +55,7 @@ class Derivation:
             its parents still shares one law with them.
         totals: The conserved totals, as sums of initial amounts.
         theta: By species, the chance that a molecule is in that state, given the parents.
-        mean: By species, given the parents.
+        mean: By species, given the parents. Where cells differ, both read the cell's factors.
         scope: For which time all this holds, where the network has events.
     """
 
@@ -88,7 +90,8 @@ class Derivation:
                 "counts to fluctuate around, so there is no formula for their moments. Use "
                 "symscm.sample."
             )
-        return Stationary([block.mechanism for block in self.blocks], self.context)
+        cell = Stationary([block.mechanism for block in self.blocks], self.context)
+        return Population(cell) if self.network.variation else cell
 
     @property
     def has_moments(self) -> bool:
@@ -116,7 +119,7 @@ class Derivation:
         """The number of an equation, for generated code to cite.
 
         A label is a quantity's name, a mechanism's ``label``, or one of "master equation",
-        "covariance", "twin covariance" and "counterfactual".
+        "covariance", "twin covariance" and "counterfactual"; and where cells differ, "factor".
         """
         return self.layout.numbers[label]
 
@@ -146,8 +149,10 @@ def derive_laws(network: Network, summary: SteadyStateSummary) -> Derivation:
             blocks[frozenset(group)] = _block(group, [alone[pool] for pool in group], context, kind)
     released = tuple(blocks[frozenset(group)] for group in groups)
     totals = {total: formula.xreplace(context.starts) for total, formula in context.totals.items()}
-    theta = {s: f.xreplace(totals) for part in alone.values() for s, f in part.theta.items()}
-    mean = {s: f.xreplace(totals) for block in released for s, f in block.mechanism.mean.items()}
+    own = {s: x for s, x in own_constants(context).items() if s not in network.inputs}
+    constants = totals | {symbol: formula.xreplace(totals) for symbol, formula in own.items()}
+    theta = {s: f.xreplace(constants) for part in alone.values() for s, f in part.theta.items()}
+    mean = {s: f.xreplace(constants) for block in released for s, f in block.mechanism.mean.items()}
     return Derivation(
         context,
         joined,

@@ -14,6 +14,7 @@ from symscm.derivation.context import Context, drift, is_affine
 from symscm.derivation.definitions import Definitions
 from symscm.derivation.mechanism import Formulas, Mechanism, Solver, written_out
 from symscm.derivation.names import PRIME
+from symscm.derivation.variation import own_constants
 from symscm.network import Reaction
 from symscm.network.algebra import ONE, ZERO, slope
 from symscm.runtime.errors import SymscmError, listing
@@ -54,6 +55,11 @@ class Structure:
         totals = {total: law.xreplace(every) for total, law in self.context.totals.items()}
         return {s: formula for s, formula in every.items() if s in network.parameters} | totals
 
+    @cached_property
+    def own_constants(self) -> Formulas:
+        """The constants that differ between cells, in the factors and as ``constants`` has them."""
+        return {s: own.xreplace(self.constants) for s, own in own_constants(self.context).items()}
+
     def link(self, species: Species) -> dict[Species, sympy.Expr]:
         """How much a species changes with each independent one. Empty for an input."""
         if species not in self.dependents:
@@ -70,9 +76,14 @@ class World:
     """One world's steady state, Jacobian and sensitivities, as symbols in ``definitions``."""
 
     def __init__(
-        self, structure: Structure, definitions: Definitions, changes: Formulas | None = None
+        self,
+        structure: Structure,
+        definitions: Definitions,
+        changes: Formulas | None = None,
+        mark: str = PRIME,
     ) -> None:
-        """``changes`` gives other values to parameters and inputs, and holds species."""
+        """``changes`` sets constants and holds species. What they reach is named with ``mark``."""
+        self._mark = mark
         self.structure, self.definitions, changes = structure, definitions, changes or {}
         self.names = structure.context.names
         self.held = {s: amount for s, amount in changes.items() if s in structure.block}
@@ -100,7 +111,7 @@ class World:
 
     def mark(self, species: Species) -> str:
         """A block that the changes cannot reach goes by its factual names."""
-        return PRIME if self.structure.block[species] in self.reached else ""
+        return self._mark if self.structure.block[species] in self.reached else ""
 
     def free(self, block: int) -> list[Species]:
         mechanism = self.structure.mechanisms[block]
@@ -187,13 +198,21 @@ class World:
         return self._rows[species]
 
     def sensitivity(self, species: Species, rate: sympy.Symbol) -> sympy.Expr:
-        """The derivative of a species' mean by a parameter or an input."""
+        """The derivative of a species' mean by a parameter, an input or a factor."""
         if species not in self.structure.block:
-            return slope(species, rate)
+            return self._slope(species, rate)
         if (species, rate) not in self._sensitivities:
             for block in self.structure.lineage(self.structure.block[species]):
                 self._respond(block, rate)
         return self._sensitivities[species, rate]
+
+    def _slope(self, formula: sympy.Expr, rate: sympy.Symbol) -> sympy.Expr:
+        """The derivative with the species held still. By a factor, it is in the average cell."""
+        factors = {factor.symbol: ONE for factor in self.structure.context.network.variation}
+        if rate not in factors:
+            return slope(formula.xreplace(self.constants), rate)
+        own = formula.xreplace(self.constants | self.structure.own_constants)
+        return slope(own, rate).xreplace(factors)
 
     def _respond(self, block: int, rate: sympy.Symbol) -> None:
         """Solve J dm = -df for one block, where df includes the shifts of its parents."""
@@ -207,9 +226,9 @@ class World:
         pushes = []
         for species in free:
             formula = drift(self.structure.pool[species], species)
-            formula = formula.xreplace(self.structure.dependents).xreplace(self.constants)
+            formula = formula.xreplace(self.structure.dependents)
             outside = (e * known[s, rate] for s, e in self.row(species).items() if s not in free)
-            pushes.append(-self.at_rest(slope(formula, rate)) - sympy.Add(*outside))
+            pushes.append(-self.at_rest(self._slope(formula, rate)) - sympy.Add(*outside))
         matrix = [[self.row(species).get(by, ZERO) for by in free] for species in free]
         shifts = self.definitions.solve(matrix, pushes) if any(pushes) else pushes
         for species, shift in zip(free, shifts, strict=True):
@@ -218,9 +237,7 @@ class World:
             )
         for species, formula in mechanism.dependents.items():
             through = (weight * known[s, rate] for s, weight in self.link(species).items())
-            known[species, rate] = slope(formula.xreplace(self.constants), rate) + sympy.Add(
-                *through
-            )
+            known[species, rate] = self._slope(formula, rate) + sympy.Add(*through)
 
 
 def noise_terms(reactions: Iterable[Reaction], one: Species, other: Species) -> list[Reaction]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import sympy
 
 from symscm.derivation.spelling import spellings
-from symscm.network import Network
+from symscm.network import Factor, Network
 from symscm.network.algebra import fresh_name
 
 PRIME = "'"  # marks the world under an intervention
@@ -31,6 +31,20 @@ class Names:
         self._symbols: dict[Indexed, sympy.Symbol] = {}
         self.spellings = spellings(network)
         self._taken = {s.name for s in (*network.species, *network.parameters, *network.outputs)}
+        self._taken |= {factor.name for factor in network.variation}
+        for factor in network.variation:
+            self.indexed[factor.symbol] = Indexed("f", (self._owner(factor),), "")
+
+    def _owner(self, factor: Factor) -> sympy.Symbol:
+        """The species or parameter that a factor is named after."""
+        symbols = {symbol.name: symbol for symbol in self.spellings}
+        return symbols.get(factor.name.removeprefix("factor_"), symbols[factor.members[0]])
+
+    def cv(self, factor: Factor) -> sympy.Symbol:
+        """The symbol for a factor's coefficient of variation."""
+        symbol = self.symbol("cv", self._owner(factor))
+        self.indexed[symbol] = self.indexed[symbol]._replace(letter="c")
+        return symbol
 
     def symbol(self, letter: str, *indices: sympy.Symbol | int, mark: str = "") -> sympy.Symbol:
         """The symbol for a letter with subscripts. The same arguments give the same symbol."""

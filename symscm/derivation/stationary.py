@@ -18,7 +18,7 @@ from symscm.derivation.linearisation import Covariances, Structure, World, initi
 from symscm.derivation.mechanism import Mechanism
 from symscm.derivation.roots import MOST_UNKNOWNS, balances
 from symscm.network import Reaction
-from symscm.network.algebra import ONE, never_negative, size
+from symscm.network.algebra import ONE, ZERO, never_negative, size
 from symscm.network.elements import as_expression
 from symscm.runtime.errors import NoEquilibriumError, SymscmError, listing, unknown_name
 
@@ -29,15 +29,15 @@ class Moments(Mapping[Any, sympy.Expr]):
     """SymPy expressions by name or by symbol, each worked out when it is first asked for."""
 
     def __init__(self, compute: Callable[..., sympy.Expr], *axes: Axis) -> None:
-        self._compute, self._axes = compute, axes
+        self._compute, self.axes = compute, axes
         self._found: dict[tuple[sympy.Symbol, ...], sympy.Expr] = {}
 
     def __getitem__(self, key: Any) -> sympy.Expr:
         names = key if isinstance(key, tuple) else (key,)
-        if len(names) != len(self._axes):
-            wanted = " and ".join(f"a {kind}" for kind, _ in self._axes)
+        if len(names) != len(self.axes):
+            wanted = " and ".join(f"a {kind}" for kind, _ in self.axes)
             raise SymscmError(f"{key!r} is no key here. Give {wanted}.")
-        symbols = tuple(map(_symbol_named, names, self._axes))
+        symbols = tuple(map(_symbol_named, names, self.axes))
         if symbols not in self._found:
             try:
                 self._found[symbols] = self._compute(*symbols)
@@ -50,18 +50,18 @@ class Moments(Mapping[Any, sympy.Expr]):
 
     def __contains__(self, key: Any) -> bool:
         names = key if isinstance(key, tuple) else (key,)
-        known = (str(name) in axis[1] for name, axis in zip(names, self._axes, strict=False))
-        return len(names) == len(self._axes) and all(known)
+        known = (str(name) in axis[1] for name, axis in zip(names, self.axes, strict=False))
+        return len(names) == len(self.axes) and all(known)
 
     def __iter__(self) -> Iterator[Any]:
-        keys = itertools.product(*(symbols.values() for _, symbols in self._axes))
+        keys = itertools.product(*(symbols.values() for _, symbols in self.axes))
         return (key if len(key) > 1 else key[0] for key in keys)
 
     def __len__(self) -> int:
-        return math.prod(len(symbols) for _, symbols in self._axes)
+        return math.prod(len(symbols) for _, symbols in self.axes)
 
     def __repr__(self) -> str:
-        return f"<formulas by {' and '.join(kind for kind, _ in self._axes)}>"
+        return f"<formulas by {' and '.join(kind for kind, _ in self.axes)}>"
 
 
 def _symbol_named(name: Any, axis: Axis) -> sympy.Symbol:
@@ -71,7 +71,11 @@ def _symbol_named(name: Any, axis: Axis) -> sympy.Symbol:
     return symbols[str(name)]
 
 
-class _OneWorld:
+def without_fano(species: sympy.Symbol) -> SymscmError:
+    return SymscmError(f"{species} has the mean 0, so it has no Fano factor. Use its variance.")
+
+
+class OneWorld:
     """The means and covariances of one world."""
 
     def __init__(self, world: World) -> None:
@@ -96,9 +100,7 @@ class _OneWorld:
     def _fano(self, species: sympy.Symbol) -> sympy.Expr:
         mean = self._world.mean(species)
         if mean == 0:
-            raise SymscmError(
-                f"{species} has the mean 0, so it has no Fano factor. Use its variance."
-            )
+            raise without_fano(species)
         fano = self._definitions.closed(self._covariances.between(species, species) / mean)
         if fano.has(Named):
             return fano
@@ -125,7 +127,7 @@ class _OneWorld:
         )
 
 
-class Stationary(_OneWorld):
+class Stationary(OneWorld):
     """The moments at equilibrium, as SymPy expressions in rates, inputs and totals.
 
     They solve J C + C J' + D = 0 at the root of the rate equations. That is exact for the species
@@ -135,6 +137,8 @@ class Stationary(_OneWorld):
     Attributes:
         mean: By species.
         variance: By species.
+        intrinsic_variance: The part of it that the reactions make, which here is all.
+        extrinsic_variance: The part that factors between cells make, which here is 0.
         fano: The variance over the mean, by species.
         covariance: By two species.
         sensitivity: The derivative of a mean, by a species and a parameter or input.
@@ -143,6 +147,8 @@ class Stationary(_OneWorld):
     def __init__(self, mechanisms: Sequence[Mechanism], context: Context) -> None:
         self.structure = Structure(mechanisms, context)
         super().__init__(World(self.structure, self._new_definitions()))
+        self.intrinsic_variance = self.variance
+        self.extrinsic_variance = Moments(lambda species: ZERO, self._species)
         network = context.network
         constants = (*network.parameters, *network.inputs)
         base = {
@@ -268,7 +274,7 @@ def _check_held(species: sympy.Symbol, mechanism: Mechanism) -> None:
         )
 
 
-class Twin(_OneWorld):
+class Twin(OneWorld):
     """The world under an intervention, coupled to the factual one by shared reaction clocks.
 
     ``mean``, ``variance``, ``fano`` and ``covariance`` are this world's own.

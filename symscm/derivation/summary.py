@@ -56,6 +56,7 @@ class SteadyStateSummary:
         notes: What a reader must know of this steady state.
         values: Every number there: parameters, inputs and the equilibrium.
         fluctuations: None where the steady state depends on the path taken.
+        extrinsic_variances: By species, the variance of its mean between cells, to first order.
     """
 
     equilibrium: Mapping[str, float] = field(default_factory=dict)
@@ -64,3 +65,4 @@ class SteadyStateSummary:
     notes: Sequence[str] = ()
     values: Mapping[str, float] = field(default_factory=dict)
     fluctuations: Fluctuations | None = None
+    extrinsic_variances: Mapping[str, float] = field(default_factory=dict)

@@ -17,6 +17,7 @@ import libsbml
 from symscm.io.files import read_model_text
 from symscm.io.sbml.document import check_supported, open_document
 from symscm.io.sbml.submodels import flatten
+from symscm.io.sbml.variation import check_no_variation
 from symscm.runtime.errors import SymscmError
 
 MAX_BRACKET_DEPTH = 100
@@ -101,6 +102,7 @@ class _Source:
     def _import_sbml(self, text: str, path: Path) -> None:
         """Leave the import to the library, but of a checked, flat copy."""
         document = open_document(text)
+        check_no_variation(document.getModel())
         flatten(document, path.parent)
         check_supported(document.getModel())
         copy = self.scratch / f"{len(self._files)}.xml"

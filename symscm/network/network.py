@@ -19,7 +19,7 @@ from symscm.network.elements import TIME, Event, FrozenMapping, Reaction, Table
 from symscm.network.pools import Pool, find_pools
 from symscm.network.reversible import one_way_steps
 from symscm.network.units import SpeciesUnit
-from symscm.network.variation import Factor, check_factors, declared_factors, own_values
+from symscm.network.variation import Factor, check_factors, declared_factors, following, own_values
 from symscm.runtime.errors import SymscmError, listing, unknown_name
 
 MAX_REACTIONS = 50_000
@@ -50,6 +50,8 @@ class Network:
         source: The name of the file that the network was read from. Folders are left out.
         variation: The factors by which cells differ, which ``with_variation`` declares. The values
             in ``species`` and ``parameters`` are then those of the average cell.
+        pool_order: The names of species in the order that they take within their pools, whose last
+            species follow from the totals. By default the most plentiful come last.
     """
 
     name: str
@@ -66,6 +68,7 @@ class Network:
     free_stoichiometry: bool
     source: str
     variation: tuple[Factor, ...]
+    pool_order: tuple[str, ...]
 
     def __init__(
         self,
@@ -84,6 +87,7 @@ class Network:
         free_stoichiometry: bool = False,
         source: str = "",
         variation: Iterable[Factor] = (),
+        pool_order: Iterable[str] = (),
     ) -> None:
         constants = Table({s: s if v is None else v for s, v in _entries(parameters).items()})
         vars(self).update(
@@ -100,6 +104,7 @@ class Network:
             free_stoichiometry=free_stoichiometry,
             source=PurePath(source).name,
             variation=tuple(variation),
+            pool_order=tuple(pool_order),
         )
         if not self.species and not self.parameters and not self.outputs:
             raise SymscmError(f"Network {name} has no species. Give it species and reactions.")
@@ -161,6 +166,12 @@ class Network:
         Earlier factors stay. Naming one again changes its coefficient, and 0 removes it.
         """
         return self.replace(variation=declared_factors(self, cvs, totals))
+
+    @cached_property
+    def varied(self) -> set[sympy.Symbol]:
+        """The parameters and initial amounts that differ between cells."""
+        members = {name for factor in self.variation for name in factor.members}
+        return following(self, (s for s in self.definition_order if s.name in members))
 
     @cached_property
     def one_cell(self) -> Network:
@@ -317,13 +328,16 @@ class Network:
 
     @cached_property
     def pools(self) -> tuple[Pool, ...]:
-        return find_pools(list(self.species), self.changing, self.steps, self.known_values)
+        return find_pools(
+            list(self.species), self.changing, self.steps, self.known_values, self.pool_order
+        )
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of everything that the network says, the same in every process."""
         parts: list[object] = [self.name, self.labels, self.boundary, self.molecules_per_unit]
-        parts += [self.free_stoichiometry, self.structural, self.units, self.variation]
+        parts += [self.free_stoichiometry, self.structural, self.units]
+        parts += [self.variation, self.pool_order]
         for r in self.reactions:
             parts.append((r.name, r.reversible, _exact(r.reactants), _exact(r.products)))
         for e in self.events:

@@ -12,6 +12,8 @@ from sympy.polys.matrices import DomainMatrix
 
 from symscm.network.algebra import per_molecule
 from symscm.network.elements import Reaction
+from symscm.runtime.equations import Equations
+from symscm.runtime.moieties import moiety_weights
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,17 @@ class Pool:
             for at, species in enumerate(self.species)
             if at not in pivots
         }
+
+    @cached_property
+    def moieties(self) -> list[set[sympy.Symbol]]:
+        """The species of each smallest conserved total whose weights are all positive."""
+        symbols = {symbol.name: symbol for symbol in self.species}
+        conserved = [
+            {symbol.name: float(weight) for symbol, weight in law.as_coefficients_dict().items()}
+            for law in self.conservation.values()
+        ]
+        totals = Equations(list(symbols), (), {}, (), pools=(), conserved=conserved)
+        return [{symbols[name] for name in weights} for weights in moiety_weights(totals)]
 
     @cached_property
     def transitions(self) -> tuple[Transition, ...] | None:
@@ -107,10 +120,12 @@ def find_pools(
     changing: Sequence[sympy.Symbol],
     reactions: Sequence[Reaction],
     amounts: Mapping[sympy.Symbol, float],
+    pool_order: Sequence[str] = (),
 ) -> tuple[Pool, ...]:
     """The pools, in the order in which the network lists their species.
 
     ``amounts`` may lack a species that starts at a symbol, which then counts as the most plentiful.
+    ``pool_order`` has the names of the species in another order to keep within each pool.
     """
     from networkx.utils import UnionFind  # slow to import, and a cached simulator needs no pools
 
@@ -127,12 +142,14 @@ def find_pools(
             acting.setdefault(joined[group[0]], []).append(reaction)
             read = reaction.rate.free_symbols & mobile
             regulators |= {s for s in read if joined[s] != joined[group[0]]}
+    kept = {name: at for at, name in enumerate(pool_order)}
     pools = []
     for members in sorted(joined.to_sets(), key=lambda group: min(position[s] for s in group)):
         # The last species follow from the totals, so the active forms go first.
         order = sorted(
             members, key=lambda s: (s not in regulators, amounts.get(s, math.inf), position[s])
         )
+        order.sort(key=lambda s: kept.get(s.name, len(kept)))
         own = acting[joined[order[0]]]
         read = {s for r in own for s in r.rate.free_symbols | mobile.intersection(r.reactants)}
         read |= {s for reaction in own for s in reaction.stoichiometry_symbols}

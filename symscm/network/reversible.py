@@ -31,7 +31,7 @@ def one_way_steps(
             backward != 0
             and _runs_backwards(reaction, backward, changing)
             and (reaction.reversible or _turns_negative(reaction, changing, values))
-            and not _stops_at_a_total(reaction, reactions, changing, values)
+            and not stops_at_a_total(reaction, reactions, changing, values)
         ):
             steps.append(Reaction(reactants, products, forward, name))
             steps.append(Reaction(products, reactants, backward, f"{name} reversed"))
@@ -141,7 +141,7 @@ def _turns_negative(reaction: Reaction, changing: Collection[sympy.Symbol], valu
     return _sign(reaction.rate, state) < 0 or _sign(reaction.rate, start) < 0
 
 
-def _stops_at_a_total(
+def stops_at_a_total(
     reaction: Reaction,
     reactions: Sequence[Reaction],
     changing: Collection[sympy.Symbol],

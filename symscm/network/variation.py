@@ -8,11 +8,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import sympy
 
 from symscm.network.algebra import fresh_name
-from symscm.network.pools import Pool
 from symscm.runtime.errors import SymscmError, listing, unknown_name, warn
 
 if TYPE_CHECKING:
@@ -20,7 +18,6 @@ if TYPE_CHECKING:
 
 GENE_COPIES = 2  # a diploid cell has so many; `totals` leaves counts up to this as they are
 LARGEST_CV = 10.0  # a larger one is a percentage: its 95% range would span 4,000-fold
-_IN_A_TOTAL = 1e-9  # a smaller weight in a conservation law is the solver's rounding
 
 
 @dataclass(frozen=True)
@@ -95,12 +92,13 @@ def own_values(network: Network) -> dict[sympy.Symbol, sympy.Expr]:
     own: dict[sympy.Symbol, sympy.Expr] = {}
     for factor in network.variation:
         members = [symbols[name] for name in factor.members]
-        followers = following(network, members).difference(network.unvalued)
+        between = following(network, members).difference(members)
         for member in members:
             formula = own.get(member, formulas[member])
-            while read := formula.free_symbols & followers:
+            while read := formula.free_symbols & between:
                 formula = formula.xreplace({symbol: formulas[symbol] for symbol in read})
-            own[member] = formula * factor.symbol
+            averages = {other: other / factor.symbol for other in members if other != member}
+            own[member] = formula.xreplace(averages) * factor.symbol
     return own
 
 
@@ -111,6 +109,17 @@ def following(network: Network, symbols: Iterable[sympy.Symbol]) -> set[sympy.Sy
     for symbol in network.definition_order:
         if not found.isdisjoint(formulas[symbol].free_symbols):
             found.add(symbol)
+    return found
+
+
+def _sources(network: Network, symbols: Iterable[sympy.Symbol]) -> set[sympy.Symbol]:
+    """The symbols, and all that their values are defined from."""
+    found, pending = set(), list(symbols)
+    while pending:
+        if (symbol := pending.pop()) not in found:
+            found.add(symbol)
+            table = network.species if symbol in network.species else network.parameters
+            pending += table[symbol].free_symbols
     return found
 
 
@@ -179,46 +188,20 @@ def _present(network: Network, species: Iterable[sympy.Symbol]) -> list[sympy.Sy
 def _total_of(network: Network, species: sympy.Symbol) -> list[sympy.Symbol]:
     """The initial amounts that make up the one conserved total to which a species belongs."""
     pool = next(pool for pool in network.pools if species in pool.species)
-    holders = _present(network, _smallest_total(pool, species))
-    if not holders:
+    moieties = (moiety for moiety in pool.moieties if species in moiety)
+    totals = list(dict.fromkeys(tuple(_present(network, moiety)) for moiety in moieties))
+    totals = [holders for holders in totals if holders]
+    if not totals:
         raise SymscmError(
             f"{species} starts at 0, and so does any total that it is part of: a factor on it has "
             "no effect. Vary the rate at which it is made."
         )
-    for holder in holders:
-        if others := _present(network, _smallest_total(pool, species, without=holder)):
-            raise SymscmError(
-                f"{species} starts at 0, and is part of the totals of {listing(holders)} and of "
-                f"{listing(others)}. Name the one that varies."
-            )
-    return holders
-
-
-def _smallest_total(
-    pool: Pool, species: sympy.Symbol, without: sympy.Symbol | None = None
-) -> list[sympy.Symbol]:
-    """The species of a conserved moiety that has one species and lacks another, if there is one.
-
-    A moiety is a conservation law with no negative weight. A linear program finds a minimal one.
-    """
-    from scipy.optimize import linprog  # slow to import
-
-    laws = np.array([[law.coeff(s) for s in pool.species] for law in pool.conservation.values()])
-    if not laws.size:
-        return []
-    weights = dict(zip(pool.species, laws.astype(float).T, strict=True))
-    fixed = {species: 1.0} if without is None else {species: 1.0, without: 0.0}
-    solution = linprog(
-        sum(weights.values()),
-        A_ub=[-row for row in weights.values()],
-        b_ub=np.zeros(len(weights)),
-        A_eq=[weights[s] for s in fixed],
-        b_eq=list(fixed.values()),
-        bounds=(None, None),
-    )
-    if not solution.success:
-        return []
-    return [s for s, row in weights.items() if row @ solution.x > _IN_A_TOTAL]
+    if len(totals) > 1:
+        raise SymscmError(
+            f"{species} starts at 0, and is part of the totals of {listing(totals[0])} and of "
+            f"{listing(totals[1])}. Name the one that varies."
+        )
+    return list(totals[0])
 
 
 def _check_apart(factors: Collection[Factor]) -> None:
@@ -244,11 +227,12 @@ def _with_totals(
     renewed = groups.keys() - {frozenset(factor.members) for factor in named}
     factors = [factor for factor in factors if frozenset(factor.members) not in renewed]
     varied = following(network, (symbols[name] for f in factors for name in f.members))
+    amounts = {symbol for _, members in groups.values() for symbol in members}
     added, copies = [], []
     for first, members in groups.values():
-        others = {s for _, group in groups.values() for s in group}.difference(members)
-        if (varied | following(network, others)).intersection(members):
-            continue  # it has a factor, or is defined from an amount that has
+        sources = _sources(network, members).difference(members)
+        if not varied.isdisjoint(members) or not sources.isdisjoint(amounts):
+            continue  # it has a factor, or is defined from an amount that gets one
         if _is_gene_sized(network, members):
             copies.append(first)
         else:

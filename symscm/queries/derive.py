@@ -16,13 +16,15 @@ from symscm.queries.last_event import after_last_event
 from symscm.queries.modules import check_network
 from symscm.queries.worlds import World, world_of
 from symscm.runtime.errors import NoEquilibriumError, listing
-from symscm.runtime.interventions import Do
+from symscm.runtime.interventions import Do, resolve
 from symscm.runtime.numerics.roots import growth_rates
 from symscm.runtime.numerics.steady_state import NegativeAmountError
 from symscm.runtime.progress import waiting
+from symscm.runtime.variation import free_factors
 
 NUDGE = 0.01  # how much more of a parent is "a little more"
 NUDGE_FROM_ZERO = 1e-30  # and of one that is absent
+FACTOR_STEP = 1e-3  # of a central difference, whose error is then far below the three digits shown
 
 
 def derive(network: Network) -> Derivation:
@@ -105,7 +107,22 @@ def _summarise(network: Network, world: World) -> SteadyStateSummary:
         world.notes,
         values,
         None if steady.depends_on_path else _fluctuations(world),
+        {} if steady.depends_on_path else _extrinsic_variances(world),
     )
+
+
+def _extrinsic_variances(world: World) -> dict[str, float]:
+    """The variance between cells of each species' steady state, to first order in the factors."""
+    equations = world.equations
+    variances = np.zeros(len(world.kinetics.species))
+    for name, cv in free_factors(equations, world.actions).items():
+        cells = (world.actions | {name: 1 + step} for step in (-FACTOR_STEP, FACTOR_STEP))
+        below, above = (
+            World(equations, actions, resolve(equations, actions), near=world).steady.amounts
+            for actions in cells
+        )
+        variances += (cv * (above - below) / (2 * FACTOR_STEP)) ** 2
+    return dict(zip(world.kinetics.species, variances.tolist(), strict=True))
 
 
 def _fluctuations(world: World) -> Fluctuations:

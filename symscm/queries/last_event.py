@@ -9,6 +9,7 @@ import sympy
 from sympy.core.relational import Relational
 
 from symscm.network import TIME, Network, Reaction
+from symscm.queries.last_variation import with_final_variation
 from symscm.queries.modules import check_network
 from symscm.queries.worlds import world_of
 from symscm.runtime.errors import SymscmError
@@ -20,11 +21,10 @@ def after_last_event(network: Network) -> Network:
 
     It has no events, and no law that reads time. It begins in the state that the deterministic path
     has then, in whole molecules where the totals allow. A network that has neither is returned as
-    it is, and one whose events never end is refused.
+    it is, and one whose events never end is refused. Its factors between cells multiply the constants
+    and totals that they reach in the end.
     """
     check_network(network)
-    if network.variation:
-        raise SymscmError("Variation between cells is not derived. Use replace(variation=()).")
     timed = network.events or any(TIME in formula.free_symbols for _, formula in network.formulas())
     return _after_last_event(network) if timed else network
 
@@ -50,28 +50,40 @@ def _after_last_event(network: Network) -> Network:
 
     # What was defined from a value that has moved since keeps the number that it had.
     moved = {s for s, value in values.items() if value != network.values[s]}
+    moved |= network.varied.intersection(changing)
+    if network.variation:  # an event may leave only the average cell's value as it was
+        moved |= {symbol for event in network.events for symbol in event.assignments}
+    definitions = {**network.species, **network.parameters}
+    frozen = {s for s, formula in definitions.items() if moved & {s, *formula.free_symbols}}
 
     def starting(
         formulas: Mapping[sympy.Symbol, sympy.Expr],
     ) -> dict[sympy.Symbol, sympy.Expr | float]:
-        return {
-            symbol: values[symbol] if moved & {symbol, *formula.free_symbols} else formula
-            for symbol, formula in formulas.items()
-        }
+        return {s: values[s] if s in frozen else formula for s, formula in formulas.items()}
 
     reactions = [
         Reaction(each(r.reactants), each(r.products), in_the_end(r.rate), r.name, r.reversible)
         for r in network.reactions
     ]
     outputs = {s: x for s, x in network.outputs.items() if s.name in world.equations.outputs}
-    return network.replace(
+    final = network.replace(
         reactions=reactions,
         species=starting(network.species),
         parameters=starting(network.parameters),
         continuous=each(network.continuous),
         outputs=each(outputs),
         events=(),
+        variation=(),
+        pool_order=[species.name for pool in network.pools for species in pool.species],
     )
+    if not network.variation:
+        return final
+    if world.settles and world.steady.depends_on_path:
+        raise SymscmError(
+            "Where a cell comes to rest after its events depends on its path, and so on its factors. "
+            "Ask about a time, or call after_last_event before with_variation."
+        )
+    return with_final_variation(network, final, frozen)
 
 
 def _plain(value: sympy.Basic) -> sympy.Basic:

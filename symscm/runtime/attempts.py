@@ -13,6 +13,7 @@ from .observations import completed
 from .questions.draws import keep_what_is_known
 from .questions.history import settled_worlds
 from .questions.question import Draws, Question
+from .variation import alike_in_all_cells
 from .verdicts import Verdict
 
 Piece = tuple[np.ndarray, list[Draws], list[Verdict]]  # some cells, their worlds, and how
@@ -23,9 +24,8 @@ def attempts(
 ) -> Iterator[Piece]:
     """Methods in turn, each for the cells that none before it could support."""
     factual = question.factual
-    question = replace(
-        question, seen=completed(factual.equations, factual.setting, question.seen[cells])
-    )
+    alike = alike_in_all_cells(factual.equations, factual.actions)
+    question = replace(question, seen=completed(alike, factual.setting, question.seen[cells]))
     if method:
         choices: Iterator[Choice] = iter([Choice(method)])
     else:

@@ -5,6 +5,7 @@ coefficient of variation, and the values that it multiplies are laws that read i
 """
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,19 @@ from .equations import Equations
 def free_factors(equations: Equations, assigned: Collection[str] = ()) -> dict[str, float]:
     """The coefficient of variation of each factor that differs between cells, as ``do`` leaves it."""
     return {name: cv for name, cv in equations.variation.items() if name not in assigned}
+
+
+def alike_in_all_cells(equations: Equations, assigned: Collection[str] = ()) -> Equations:
+    """The network with only those totals and inputs that a reading can be checked against."""
+    if not free_factors(equations, assigned):
+        return equations
+    varied = equations.varied
+    return replace(
+        equations,
+        inputs=[name for name in equations.inputs if name not in varied],
+        pools=[pool for pool in equations.pools if varied.isdisjoint(pool)],
+        conserved=[total for total in equations.conserved if varied.isdisjoint(total)],
+    )
 
 
 def log_sd(cv: Any) -> Any:

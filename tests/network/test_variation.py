@@ -2,7 +2,9 @@
 
 import math
 import pickle
+import re
 
+import libsbml
 import numpy as np
 import pytest
 
@@ -89,3 +91,67 @@ def test_copies_keep_the_variation_and_the_fingerprint_tells_it():
 def test_a_bad_declaration_is_refused(model, cvs, cause):
     with pytest.raises(SymscmError, match=cause):
         model(ENZYME).with_variation(cvs)
+
+
+def test_a_member_still_follows_another(model):
+    net = model("=> X; k; X => ; g*X; X = 0; g = 2; k = 5*g").with_variation({("g", "k"): 0.2})
+    assert values(net, factor_g=3)["k"] == 30
+    assert values(net, factor_g=3, g=1)["k"] == 5
+
+
+def test_a_saved_file_keeps_the_variation_and_is_the_average_cell_elsewhere(model, tmp_path):
+    net = model(ENZYME, molecules_per_unit=10)
+    cells = net.with_variation({("k1", "k2"): 1 / 3}, totals=0.25)
+    path = symscm.save(cells, tmp_path / "cells.xml")
+    assert symscm.load(path).variation == cells.variation
+    document = libsbml.readSBMLFromFile(str(path))
+    document.checkConsistency()
+    assert not document.getNumErrors(libsbml.LIBSBML_SEV_ERROR)
+    plain = symscm.save(net, tmp_path / "plain.xml").read_text()
+    assert re.sub(r"\s*<annotation>.*</annotation>", "", path.read_text(), flags=re.DOTALL) == plain
+    with pytest.raises(SymscmError, match="only the main model"):
+        model('import "cells.xml"\nmodel *whole()\n part: typed()\nend', name="whole")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('cv="0.25"', 'cv="much"', "Give a number"),
+        ('cv="0.25"', 'cv="-1"', "from 0 to"),
+        ('members="E"', 'members="F"', "F, which is no species"),
+        ('members="E"', "", "not understood"),
+        ("variation:1", "variation:2", "later symscm"),
+    ],
+)
+def test_a_damaged_annotation_is_refused(model, tmp_path, old, new, cause):
+    path = symscm.save(model(ENZYME).with_variation({"E": 0.25}), tmp_path / "cells.xml")
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(SymscmError, match=cause):
+        symscm.load(path)
+
+
+SWITCH = "A => B; k*D*A; B => A; B; A = 60; B = 0; k = 1; species D = 1; dose = 4"
+
+
+@pytest.mark.parametrize(
+    ("text", "cvs"),
+    [
+        (f"{SWITCH}; at (time > 2): D = dose", {"B": 0.2, "dose": 0.3, "D": 0.1}),
+        (f"{SWITCH}; at (time > 2): k = 3*k", {"k": 0.2}),
+        (f"{SWITCH}; at (time > 2): k = 1", {"k": 0.2, "B": 0.1}),
+        (f"{ENZYME}W => ; W; at (time > 2): k2 = 2", {"E": 0.2, "S": 0.3}),
+    ],
+)
+def test_after_the_last_event_each_cell_has_the_same_equilibrium(model, text, cvs):
+    cells = model(text).with_variation(cvs)
+    final = symscm.after_last_event(cells)
+    factors = {factor.name: 1.3 + at / 5 for at, factor in enumerate(cells.variation)}
+    left = {factor.name: factors[factor.name] for factor in final.variation}
+    expected = symscm.equilibrium(cells, factors).to_dict()
+    assert symscm.equilibrium(final, left).to_dict() == pytest.approx(expected, rel=1e-5)
+
+
+def test_what_events_leave_out_of_proportion_is_refused(model):
+    cells = model(f"{SWITCH}; at (time > 2): A = A + 10").with_variation(totals=0.2)
+    with pytest.raises(SymscmError, match="not in proportion"):
+        symscm.after_last_event(cells)

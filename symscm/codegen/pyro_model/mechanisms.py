@@ -13,6 +13,7 @@ from symscm.codegen.pyro_model.parameters import attributes_of
 from symscm.codegen.pyro_model.printer import ModelPrinter, as_prose, quoted
 from symscm.derivation import Derivation
 from symscm.derivation.mechanism import Mechanism, Quantity, Site, Solver
+from symscm.derivation.variation import own_constants
 from symscm.network.algebra import ZERO, by_name, fresh_name
 from symscm.runtime.errors import listing
 
@@ -29,6 +30,7 @@ _DEFINED_IN_THE_FILE = [
     *("p", "self", "held", "reactions", "do", "approximate", "dataclass", "pyro", "dist", "torch"),
     *("Tensor", "Value", "Parameters", "DEFAULTS", "NETWORK", "READS", "COMPUTED", "FIELDS"),
     *("JointDistribution", "generative_model", "rate_equations", "twin_model"),
+    *("draw_factors", "own_parameters", "factors"),
     *(name for _, name, _ in SOLVERS.values()),
 ]
 
@@ -51,6 +53,7 @@ class MechanismWriter:
         self.derivation, self.network = derivation, derivation.network
         self.mechanisms = [block.mechanism for block in derivation.scm_blocks]
         self.attributes = attributes_of(derivation, after_events)
+        self.own_constants = own_constants(derivation.context)
         self.quantities = {q.symbol: q for m in self.mechanisms if m.sites for q in m.quantities}
         self.species = set(self.network.species)
         self.pool_of = {s: pool for pool in self.network.pools for s in pool.species}
@@ -175,9 +178,18 @@ class MechanismWriter:
         for mechanism in self.mechanisms:
             lines += self._closed_form(mechanism) if mechanism.sites else self._solved(mechanism)
             needed = {s: formula for s, formula in mechanism.dependents.items() if s in read}
-            lines += [f"{self.name(s)} = {self.show(formula)}" for s, formula in needed.items()]
+            lines += [f"{self.name(s)} = {self._count(formula)}" for s, formula in needed.items()]
             named += [*drawn_species(mechanism), *needed]
         return lines, named
+
+    def _count(self, formula: sympy.Expr, local: dict[sympy.Symbol, str] | None = None) -> str:
+        """A number of molecules. One that rests on a cell's own total is rounded."""
+        shown = self.show(formula, local)
+        return (
+            shown
+            if self.own_constants.keys().isdisjoint(formula.free_symbols)
+            else f"whole({shown})"
+        )
 
     def repeated_quantities(
         self, formulas: Iterable[sympy.Basic]
@@ -202,8 +214,11 @@ class MechanismWriter:
         lines, local = self.repeated_quantities(x for site in sites for x in site.arguments)
         yield from lines
         for site in sites:
-            arguments = ", ".join(self.show(argument, local) for argument in site.arguments)
-            yield self._sample(site.variable, f"dist.{site.distribution}({arguments})")
+            family, arguments = site.distribution, [self.show(x, local) for x in site.arguments]
+            if family == "Binomial" and self.own_constants.keys() & site.arguments[0].free_symbols:
+                # A factor may put the total below an observed count, whose chance is then 0.
+                family, arguments[0] = "ExtendedBinomial", self._count(site.arguments[0], local)
+            yield self._sample(site.variable, f"dist.{family}({', '.join(arguments)})")
 
     def solved_call(self, mechanism: Mechanism) -> str:
         arguments = [*map(self.name, self.changing_parents(mechanism)), "p"]

@@ -18,6 +18,7 @@ from symscm.codegen.pyro_model.mechanisms import (
 )
 from symscm.codegen.pyro_model.printer import as_prose
 from symscm.codegen.pyro_model.twin import obstacle, twin_of
+from symscm.codegen.pyro_model.variation import variation_functions
 from symscm.derivation import Derivation
 from symscm.network.algebra import FUNCTIONS
 from symscm.runtime.scm.included.digests import combined, digest
@@ -54,6 +55,10 @@ class PyroModel:
         }
 
     @cached_property
+    def variation(self) -> dict[str, str]:
+        return variation_functions(self.writer)
+
+    @cached_property
     def functions(self) -> dict[str, str]:
         """By name, the source of each mechanism and then of generative_model."""
         writer = self.writer
@@ -68,6 +73,7 @@ class PyroModel:
             "generative_model.py.j2",
             literal=writer.printer.literal,
             lines=lines,
+            cells_differ=bool(self.variation),
             returned={species.name: writer.name(species) for species in named},
             joint=[symbol.name for own in variables for symbol in own],
         ).strip()
@@ -76,7 +82,8 @@ class PyroModel:
     @cached_property
     def digests(self) -> dict[str, str]:
         """Of each definition that an edit would make the rest of the package disagree with."""
-        return {name: digest(text) for name, text in (self.functions | self.properties).items()}
+        sources = self.functions | self.properties | self.variation
+        return {name: digest(text) for name, text in sources.items()}
 
     @property
     def defaults(self) -> dict[str, float]:
@@ -102,9 +109,14 @@ class PyroModel:
         helpers = ["handlers"]
         helpers += ["conditions"] if "require" in called else []
         helpers += ["functions"] if maths else []
+        helpers += ["variation"] if self.variation else []
         helpers += ["twins"] if twin else []
         helpers += ["digests"] if twin else []
         kinds = {"input": "Inputs", "parameter": "Parameters", "total": "Conserved totals"}
+        kinds["cv"] = "Variation between cells: the coefficient of variation of each factor"
+        kinds["factor"] = (
+            "Factors that the properties read. The models draw these anew for each cell"
+        )
         fields = [each for each in writer.attributes.values() if each.number is not None]
         computed = [*writer.dependents, *network.outputs]
         computed += [s for m in writer.mechanisms if is_deterministic(m) for s in m.species]
@@ -123,6 +135,8 @@ class PyroModel:
             renamed=writer.fields,
             properties=self.properties.values(),
             functions=self.functions,
+            variation=self.variation,
+            shared=[each.name for each in fields if each.kind in ("cv", "factor")],
             solvers=sorted({SOLVERS[m.solver][:2] for m in writer.mechanisms if not m.sites}),
             twins=twins,
             twin=twin,

@@ -120,6 +120,11 @@ def scm_section(context: Context, mechanisms: Sequence[Mechanism], partition: Pa
             "equations 9, 17 and 19 of Ness, Paneri and Vitek."
         )
     ]
+    if context.network.variation:
+        note = (
+            r"The factors come first, each as $f = \exp(\sigma \, N - \sigma^2/2)$ in both methods."
+        )
+        closing.append(prose(note))
     if any(mechanism.solver is Solver.GAUSSIAN and not mechanism.exact for mechanism in mechanisms):
         closing.append(prose("$L$ is the lower triangular factor of the block's $V$."))
     rows = [row for mechanism in mechanisms for row in _rows(mechanism, context)]

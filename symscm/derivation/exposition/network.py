@@ -23,7 +23,8 @@ from symscm.derivation.document import (
     together,
 )
 from symscm.derivation.graphs import binding_graph
-from symscm.derivation.notation import Line
+from symscm.derivation.notation import Line, vector
+from symscm.derivation.variation import own_constants
 from symscm.derivation.working import rate_equations
 from symscm.network.elements import as_expression
 
@@ -100,7 +101,9 @@ def reactions_section(context: Context) -> Section:
     if network.outputs:
         rules = tuple(Equation(Line(*rule)) for rule in network.outputs.items())
         elements += [prose("Rules compute these outputs."), Equations(rules)]
-    return Section("Reactions", (*elements, *_values(context), *_names_in_code(context)))
+    return Section(
+        "Reactions", (*elements, *_values(context), *_factors(context), *_names_in_code(context))
+    )
 
 
 def _reactions(context: Context) -> Iterator[Element]:
@@ -134,6 +137,27 @@ def _values(context: Context) -> Iterator[Element]:
     if lines:
         yield prose("The constants are")
         yield Flow(tuple(lines))
+
+
+def _factors(context: Context) -> Iterator[Element]:
+    network = context.network
+    if not network.variation:
+        return
+    yield prose(
+        "Those are the constants of the average cell. Each cell has factors of its own, with mean 1, "
+        "which multiply these constants and initial amounts:"
+    )
+    symbols = {symbol.name: symbol for symbol in (*network.parameters, *network.species)}
+    rows = []
+    for factor in network.variation:
+        members = vector(tuple(symbols[name] for name in factor.members))
+        rows.append(
+            Row((factor.symbol, Line(context.names.cv(factor), rounded(factor.cv)), members))
+        )
+    yield Tabular(("Factor", "Coefficient of variation", "Multiplies"), tuple(rows))
+    if own := own_constants(context):
+        yield prose("So in the laws below, each of these constants stands for the cell's own:")
+        yield Tabular(("Constant", "In one cell"), tuple(map(Row, own.items())), True)
 
 
 def _names_in_code(context: Context) -> Iterator[Element]:

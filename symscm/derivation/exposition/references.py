@@ -25,14 +25,17 @@ WORKS = {
     "structural causal modeling enables counterfactual inference in complex systems. NeurIPS 32.",
     "Peccoud": "Peccoud, J. and Ycart, B. (1995). Markovian modeling of gene-product synthesis. "
     "Theor. Popul. Biol. 48, 222.",
+    "Swain": "Swain, P. S., Elowitz, M. B. and Siggia, E. D. (2002). Intrinsic and extrinsic "
+    "contributions to stochasticity in gene expression. PNAS 99, 12795.",
     "van Kampen": "van Kampen, N. G. (2007). Stochastic Processes in Physics and Chemistry, third "
     "edition. North-Holland.",
 }
 ALWAYS_CITED = ("Anderson", "Ness", "van Kampen")
 
 
-def references(mechanisms: Sequence[Mechanism]) -> Section:
+def references(mechanisms: Sequence[Mechanism], cells_differ: bool) -> Section:
     cited = {key for each in mechanisms for key in (*each.lemma.references, *each.references)}
     cited |= {"Bongers" for each in mechanisms if each.parts}
+    cited |= {"Swain"} if cells_differ else set()
     works = (work for key, work in WORKS.items() if key in cited or key in ALWAYS_CITED)
     return Section("References", tuple(Paragraph((work,), hanging=True) for work in works))

@@ -5,7 +5,13 @@ from __future__ import annotations
 from symscm.derivation.document import Section, display, prose
 
 
-def section() -> Section:
+def section(cells_differ: bool) -> Section:
+    factors = prose(
+        "That is for a cell whose factors are known. They are the same in both worlds, and abduction "
+        r"infers them: <eq counterfactual> is averaged over $\Pr(f \mid x_o)$, which is in proportion "
+        r"to the density <eq factor> times $\Pr(x_o \mid f)$. A constant that the intervention sets "
+        "has that value in every cell, and one that it scales keeps its factor."
+    )
     return Section(
         "Counterfactuals",
         (
@@ -37,5 +43,6 @@ def section() -> Section:
                 "methods quantile and gaussian share the noise $N$ between the worlds instead, which "
                 "is another coupling: their intervals need not cover what this one gives."
             ),
+            *([factors] if cells_differ else []),
         ),
     )

@@ -14,7 +14,8 @@ from symscm.io.sbml.meanings import Meanings, declared_value, is_fixed
 from symscm.io.sbml.reactions import read_reaction
 from symscm.io.sbml.submodels import flatten
 from symscm.io.sbml.units import Units
-from symscm.network import TIME, Network
+from symscm.io.sbml.variation import read_variation
+from symscm.network import TIME, Factor, Network
 from symscm.network.algebra import ONE, evaluate
 from symscm.network.units import AVOGADRO, SpeciesUnit
 from symscm.runtime.errors import SymscmError
@@ -27,18 +28,19 @@ ABSURD_COUNT = 1e-9
 def read_sbml(text: str, path: Path, molecules_per_unit: float | None) -> Network:
     """The network in ``text``. ``path`` gives its default name, and the folder of its submodels."""
     document = open_document(text)
+    variation = read_variation(document.getModel())
     flatten(document, path.parent)
     model = document.getModel()
     check_supported(model)
     units = Units(model, molecules_per_unit)
-    network = _network(model, units, path)
+    network = _network(model, units, path, variation)
     default_mole = model.getLevel() < 3 and not units.is_declared and not molecules_per_unit
     if default_mole and 0 < _magnitude(network) < ABSURD_COUNT:
-        return _network(model, Units(model, None, undeclared=AVOGADRO), path)
+        return _network(model, Units(model, None, undeclared=AVOGADRO), path, variation)
     return network
 
 
-def _network(model: libsbml.Model, units: Units, path: Path) -> Network:
+def _network(model: libsbml.Model, units: Units, path: Path, variation: list[Factor]) -> Network:
     meanings = Meanings(model, units)
     if not meanings.species and not model.getNumParameters() and not model.getNumCompartments():
         raise SymscmError("The model has no reactions. Write its dynamics as reactions or rules.")
@@ -78,6 +80,7 @@ def _network(model: libsbml.Model, units: Units, path: Path) -> Network:
         molecules_per_unit=units.scale,
         units={key: _unit(meanings, species) for key, species in meanings.species.items()},
         source=path.name,
+        variation=variation,
     )
 
 

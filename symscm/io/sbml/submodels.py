@@ -10,6 +10,7 @@ import libsbml
 
 from symscm.io.files import read_model_text
 from symscm.io.sbml.document import first_error, open_document
+from symscm.io.sbml.variation import check_no_variation
 from symscm.runtime.errors import SymscmError
 
 MAX_SUBMODELS = 1_000  # each level of nesting multiplies their number
@@ -63,6 +64,7 @@ class _Sources:
             self.copies[path] = self.scratch / f"{len(self.copies)}.xml"
             try:
                 document = open_document(read_model_text(path))
+                check_no_variation(document.getModel())
             except SymscmError as error:
                 raise SymscmError(f"{path.name}: {error}") from None
             self.redirect(document, path.parent)

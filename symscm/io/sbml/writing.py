@@ -15,6 +15,7 @@ from xml.etree.ElementTree import Element, SubElement
 import sympy
 
 from symscm.io.sbml.printing import mathml
+from symscm.io.sbml.variation import variation_annotation
 from symscm.network import Event, Network, Reaction
 from symscm.network.algebra import ONE, by_name, fresh_name
 from symscm.network.units import AVOGADRO, SpeciesUnit
@@ -27,7 +28,10 @@ _LISTS = "UnitDefinitions Compartments Species Parameters InitialAssignments Rul
 
 
 def save(network: Network, path: str | os.PathLike[str]) -> Path:
-    """Write the network as SBML, in its original units. An existing file is never replaced."""
+    """Write the network as SBML, in its original units. An existing file is never replaced.
+
+    Variation between cells is an annotation, so other tools read the average cell.
+    """
     target = Path(path).expanduser()
     if target.suffix.lower() not in (".xml", ".sbml"):
         raise SymscmError(f"{target}: SBML needs the ending .xml or .sbml.")
@@ -86,6 +90,8 @@ class _Writer:
         amount = self._unit_id("item", network.molecules_per_unit)
         model = Element("model", id=self._identifier(network.name), name=_printable(network.name))
         model.attrib |= {"substanceUnits": amount, "extentUnits": amount}
+        if network.variation:
+            model.append(variation_annotation(network.variation))
         compartments = {unit.compartment: unit for unit in self.units.values()}
         if None in compartments:
             self._compartment(

@@ -15,6 +15,7 @@ from .evaluation import evaluate
 from .gradients import weighted
 from .mechanisms import Intervened
 from .particles import Abduction, Sampler
+from .proposal import proposal_for
 from .totals import Amounts
 from .variational import fitted_noise
 
@@ -30,15 +31,22 @@ class Counterfactual(dict):
 
     Attributes:
         factual: The same draws' amounts in the factual world.
+        factors: The cells' own factors by name, as (cell, draw). It is empty if cells do not differ.
         effective_size: How many independent draws back each cell's, as (cell,).
         method: The method that answered; where cells or parts needed several, all, joined by "+".
     """
 
     def __init__(
-        self, amounts: Amounts, factual: Amounts, effective_size: Tensor, method: str
+        self,
+        amounts: Amounts,
+        factual: Amounts,
+        factors: Amounts,
+        effective_size: Tensor,
+        method: str,
     ) -> None:
         super().__init__(amounts)
-        self.factual, self.effective_size, self.method = factual, effective_size, method
+        self.factual, self.factors = factual, factors
+        self.effective_size, self.method = effective_size, method
 
 
 def sample(scm: Intervened, draws: int, random: np.random.Generator) -> Amounts:
@@ -47,7 +55,8 @@ def sample(scm: Intervened, draws: int, random: np.random.Generator) -> Amounts:
     def draw(name: str, assignment: Assignment) -> Tensor:
         return assignment.assign(torch.from_numpy(random.standard_normal(draws)))
 
-    return {name: amount.expand(draws) for name, amount in evaluate(scm, draw).items()}
+    amounts = evaluate(scm, draw)
+    return {name: amounts[name].expand(draws) for name in scm.equations.readable}
 
 
 def abduct(
@@ -65,7 +74,9 @@ def abduct(
     if inference == "svi":
         sampler = Sampler(scm, seen, random, draws, fitted_noise(scm, seen, draws, steps, random))
         return sampler.result(torch.full((seen.cells,), math.nan))
-    with_particles = functools.partial(Sampler, scm, seen, random, unused=unused)
+    with_particles = functools.partial(
+        Sampler, scm, seen, random, unused=unused, proposal=proposal_for(scm, seen)
+    )
     sampler = with_particles(draws)
     # A single particle cannot show whether its weight depends on what was drawn.
     probe = with_particles(2) if draws == 1 and sampler.has_drawn else sampler
@@ -94,10 +105,12 @@ def predict(
 
     amounts = evaluate(scm, draw)
     whole = np.broadcast_shapes(shape, *{amount.shape for amount in amounts.values()})
-    amounts = {name: amount.expand(whole) for name, amount in amounts.items()}
+    amounts = {name: amounts[name].expand(whole) for name in scm.equations.readable}
     if log_weight is not None:
         amounts, factual = weighted(log_weight.expand(whole), amounts, factual)
-    return Counterfactual(amounts, factual, abduction.effective_size, scm.method)
+    factors = {name: x for name, x in factual.items() if name in scm.equations.variation}
+    factual = {name: x for name, x in factual.items() if name not in factors}
+    return Counterfactual(amounts, factual, factors, abduction.effective_size, scm.method)
 
 
 def _once(draws: Tensor) -> Tensor:

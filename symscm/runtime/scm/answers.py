@@ -42,7 +42,10 @@ def abducted(question: Question, method: str) -> Answer:
     before, after = _models(question, method)
     equations = question.factual.equations
     hidden = [name for name in equations.readable if not seen.is_whole(name)]
+    hidden += before.equations.variation
     moved = moved_names(question.factual, question.counterfactual, False)
+    if equations.variation:  # a value that leaves the average cell as it is may change the others
+        moved = set(equations.readable)
     unmoved = set(equations.changing) - moved
     unused, sizes = unmoved | after.setting.held, np.zeros(seen.cells)
 
@@ -82,6 +85,11 @@ def _models(question: Question, method: str) -> list[Intervened]:
         except NegativeAmountError:  # the exact solvers stop a reaction that is short of reactants
             if Gaussian in solvers:
                 raise
+        if world.equations.variation and world.settles and world.other_states:
+            raise SymscmError(
+                "These cells differ and have several stable states, and the paper's SCM cannot tell "
+                "which one each cell is in. Leave method out."
+            )
         if BirthDeath in solvers and world.settles and world.other_states:
             warn(
                 "A birth-death law is the long-run one: it mixes stable states "

@@ -13,6 +13,7 @@ from ..interventions import Actions, Do, both_worlds, by_names, value_of
 from ..model import Model
 from ..observations import Noise, completed, read_observations
 from ..questions.draws import compact
+from ..variation import alike_in_all_cells
 from ..verdicts import Outcome
 from . import abduction as steps
 from .abduction import SVI_STEPS, Counterfactual
@@ -48,7 +49,8 @@ class StructuralModel:
 
     def means(self, do: Do | None) -> Amounts:
         scm = self.mechanisms.under(do, "gaussian")
-        return evaluate(scm, lambda name, assignment: assignment.mean)
+        amounts = evaluate(scm, lambda name, assignment: assignment.mean)
+        return {name: amounts[name] for name in scm.equations.readable}
 
     def assign(self, noise: Mapping[Any, Any], do: Do | None, method: str) -> Amounts:
         given, used = by_names(noise), set()
@@ -62,7 +64,7 @@ class StructuralModel:
             return assignment.assign(tensor(given[name]))
 
         scm = self.mechanisms.under(do, method)
-        known = [*scm.equations.species, *self.mechanisms.block_of]
+        known = [*scm.equations.species, *scm.equations.variation, *self.mechanisms.block_of]
         unknown = given.keys() - set(known)
         if unknown and not scm.edited:  # an edited model may have sites of its own
             raise unknown_name(unknown.pop(), "species", known)
@@ -86,7 +88,7 @@ class StructuralModel:
         scm = self._for_draws(given, method, per_cell=True)
         seen = read_observations(scm.equations.readable, observed, noise)
         _check_data_have_no_gradient(observed)
-        seen = completed(scm.equations, scm.setting, seen)
+        seen = completed(alike_in_all_cells(scm.equations, scm.actions), scm.setting, seen)
         return steps.abduct(scm, seen, draws, generator_for(seed), inference, svi_steps)
 
     def predict(
@@ -160,7 +162,8 @@ class StructuralModel:
         factual = in_order([part.factual for part in parts], places)
         sizes = in_order([{"size": part.effective_size} for part in parts], places)["size"]
         methods = dict.fromkeys(name for part in parts for name in part.method.split("+"))
-        return Counterfactual(in_order(parts, places), factual, sizes, "+".join(methods))
+        factors = in_order([part.factors for part in parts], places)
+        return Counterfactual(in_order(parts, places), factual, factors, sizes, "+".join(methods))
 
     def _runs_directly(self, method: str, *actions: Actions) -> bool:
         """Whether the mechanisms answer by themselves. The library's route takes only plain numbers."""
@@ -200,7 +203,9 @@ def _check_data_have_no_gradient(observed: Any) -> None:
 
 def _as_tensors(outcome: Outcome, shape: tuple[int, int]) -> Counterfactual:
     factual, other = ({k: _tensor_of(x, shape) for k, x in each.items()} for each in outcome.worlds)
-    return Counterfactual(other, factual, tensor(outcome.support).expand(shape[0]), outcome.method)
+    return Counterfactual(
+        other, factual, {}, tensor(outcome.support).expand(shape[0]), outcome.method
+    )
 
 
 def _tensor_of(values: np.ndarray, shape: tuple[int, int]) -> Tensor:
