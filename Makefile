@@ -22,7 +22,7 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-wheel: .venv/ready
+wheel:
 	PYTHON=$(PYTHON) bash .ci/check-install
 
 generated: .venv/ready

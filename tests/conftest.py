@@ -7,8 +7,9 @@ from hypothesis import HealthCheck, settings
 import symscm
 
 # Set before any import reads them: a private cache, and one thread for each test process.
-_CACHE = tempfile.TemporaryDirectory(prefix="symscm-tests-")
-os.environ["SYMSCM_CACHE"] = _CACHE.name
+if "PYTEST_XDIST_WORKER" not in os.environ:  # workers inherit the cache, so each loop compiles once
+    _CACHE = tempfile.TemporaryDirectory(prefix="symscm-tests-")
+    os.environ["SYMSCM_CACHE"] = _CACHE.name
 os.environ["OMP_NUM_THREADS"] = "1"
 
 settings.register_profile(

@@ -1,5 +1,6 @@
 """Independent answers. These read a network's reactions as given, and use nothing else of symscm."""
 
+import functools
 import os
 import random
 from collections import Counter
@@ -19,11 +20,12 @@ needs_corpora = pytest.mark.skipif(
 FALSE_ALARM = 1e-4
 
 
-def hazards(network, changes=None):
+@functools.cache
+def hazards(network, changes=()):
     """The initial counts, each reaction's jump, and a function from counts to hazards."""
     species = [s for s in network.species if s not in network.boundary]
     constants = {
-        s: (changes or {}).get(s.name, v) for s, v in network.values.items() if s not in species
+        s: dict(changes).get(s.name, v) for s, v in network.values.items() if s not in species
     }
     laws = sympy.lambdify(
         species, [r.rate.subs(constants) for r in network.reactions], "math", dummify=True
@@ -70,7 +72,7 @@ def master_equation(network, cap=60):
 def split_coupling(network, changes, until, seed):
     """Final counts of twins by the textbook method: three channels for each reaction."""
     names, first, jumps, factual = hazards(network)
-    second, other = first, hazards(network, changes)[3]
+    second, other = first, hazards(network, tuple(changes.items()))[3]
     generator, time = random.Random(seed), 0.0
     while True:
         channels = [

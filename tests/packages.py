@@ -12,6 +12,7 @@ from pathlib import Path
 import sympy
 
 import symscm
+from symscm.codegen.importing import COPIED_RUNTIME, LIBRARY_RUNTIME
 
 _FOLDER = tempfile.TemporaryDirectory(prefix="symscm-packages-")
 
@@ -52,6 +53,19 @@ def import_file(path):
         sys.modules[name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
     return importlib.import_module(f"{name}.{path.stem}")
+
+
+def on_the_librarys_runtime(package):
+    """The package with its imports turned to the library, whose loops are compiled already.
+
+    Each copy of the runtime compiles its own, which takes seconds.
+    """
+    for path in package.glob("*.py"):
+        source = path.read_text("utf-8")
+        path.write_text(
+            source.replace(f"from {COPIED_RUNTIME}", f"from {LIBRARY_RUNTIME}"), "utf-8"
+        )
+    return package
 
 
 def python(code, *, cwd=None, **environment):

@@ -1,6 +1,7 @@
 import ast
 import difflib
 import errno
+import functools
 import hashlib
 import os
 import subprocess
@@ -14,7 +15,7 @@ from hypothesis import given, strategies as st
 
 import symscm
 from symscm import Network, Reaction, SymscmError, SymscmWarning, storage
-from tests.packages import generated, import_file, python
+from tests.packages import generated, import_file, on_the_librarys_runtime, python
 
 GENERATED = Path(__file__).parents[2] / "generated"
 COMMITTED = ["mapk", "igf", "telegraph"]
@@ -257,10 +258,29 @@ def networks(draw):
     return Network("random", reactions, {s: draw(st.integers(0, 50)) for s in species})
 
 
+def missing_modules(package):
+    """What the package's files import from its folder, even within a function, and it lacks."""
+    missing = []
+    for path in package.rglob("*.py"):
+        for level, module in relative_imports(path.read_text("utf-8")):
+            place = path.parents[level - 1].joinpath(*module.split("."))
+            if not place.is_dir() and not place.with_suffix(".py").is_file():
+                missing.append(place)
+    return missing
+
+
+@functools.cache
+def relative_imports(source):
+    imports = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.ImportFrom))
+    return [(node.level, node.module or "") for node in imports if node.level]
+
+
 @given(networks())
 @pytest.mark.filterwarnings("ignore::symscm.SymscmWarning")
 def test_random_networks_go_through_the_whole_pipeline(tmp_path_factory, network):
     package = symscm.generate(network, tmp_path_factory.mktemp("random"))
+    assert missing_modules(package) == []
+    package = on_the_librarys_runtime(package)
     scm, gillespie = import_file(package / "scm.py"), import_file(package / "gillespie.py")
     process = gillespie.simulate([150], 1500, seed=0)[:, 0]
     derived = np.stack([amounts.numpy() for amounts in scm.sample(1500, seed=0).values()], -1)

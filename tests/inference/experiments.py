@@ -11,7 +11,11 @@ from symscm.queries.worlds import world_of
 
 def process_cells(network, count, seed, do=None):
     """The first species of each pool, at the end of Gillespie runs that have forgotten their start."""
-    runs = symscm.simulate(network, [world_of(network, do).burn_in], count, seed, do)
+    return _cells_at(network, world_of(network, do).burn_in, count, seed, do)
+
+
+def _cells_at(network, time, count, seed, do):
+    runs = symscm.simulate(network, [time], count, seed, do)
     return pd.DataFrame({pool.name: runs[pool.name].to_numpy()[:, 0] for pool in network.pools})
 
 
@@ -53,14 +57,32 @@ def confounded(separation):
     return switches("confounded", {"S": 1}, proteins)
 
 
+def late_starts(separation):
+    """For ``confounded``: each tier is still until 12 of its lifetimes before the tier below starts.
+
+    It has then forgotten all before, to a part in 100,000, so the cells at ``END`` are those of the
+    process. But a fast tier costs no more events than a slow one.
+    """
+    network, start, schedules = confounded(separation), END, {}
+    for power, tier in ((3, "Y"), (2, "M"), (1, "X")):
+        start -= 12 / separation**power
+        rates = (rate.name for rate in network.parameters if rate.name.split("_")[2] == tier)
+        schedules |= dict.fromkeys(rates, symscm.Schedule({0: 0, max(start, 0): None}))
+    return schedules
+
+
+END = 12  # lifetimes of the slowest tier of ``confounded``
 STRATEGIES = {"backdoor": ["U"], "frontdoor": ["M"], "instrument": ["Z"]}
 
 
-def identification(network, cause, outcome, choices, count):
-    cells, level = process_cells(network, count, 0), round(symscm.equilibrium(network)[cause])
-    low, high = symscm.twins(network, [12], {cause: level + 3}, 4000, 1, given={cause: level - 3})[
-        outcome
-    ].to_numpy()
+def identification(network, cause, outcome, choices, count, given=None):
+    """Each strategy's estimate against coupled runs. ``given`` must leave the cells at END as they are."""
+    level, given = round(symscm.equilibrium(network)[cause]), given or {}
+    cells = _cells_at(network, END, count, 0, given) if given else process_cells(network, count, 0)
+    pair = symscm.twins(
+        network, [END], {cause: level + 3}, 4000, 1, given=given | {cause: level - 3}
+    )
+    low, high = pair[outcome].to_numpy()
     rows = {}
     for measured in choices:
         found = symscm.identify(network, cause, outcome, measured, cells)

@@ -8,12 +8,13 @@ from tests.inference.experiments import (
     STRATEGIES,
     confounded,
     identification,
+    late_starts,
     process_cells,
 )
 
 
 def test_each_strategy_recovers_an_effect_that_regression_misses():
-    table = identification(confounded(8), "X", "Y", STRATEGIES.values(), 20_000)
+    table = identification(confounded(50), "X", "Y", STRATEGIES.values(), 50_000, late_starts(50))
     assert [label.split()[1] for label in table.index] == list(STRATEGIES)
     assert (table["measured bias"].abs() < (table["regression"] - table["truth"]).abs() / 3).all()
 

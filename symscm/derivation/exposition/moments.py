@@ -52,6 +52,8 @@ def section(context: Context, stationary: Stationary | None, partition: Partitio
             covariance=r"0 = J \, C + C \, J^\top + D",
         ),
     ]
+    if context.network.variation:
+        elements.append(prose("This section is about the average cell, whose factors are all 1."))
     if stationary is None:
         note = (
             "The rate equations of this network have no single stable root, so this does not apply."

@@ -36,9 +36,8 @@ _PARTS = (
 def section(context: Context, population: Population | None) -> Section:
     elements: list[Element] = [
         prose(
-            "All of the above is for one cell, given its factors $f$, and its numbers are those of "
-            "the average cell. The factors are independent, and stay the same all through a cell's "
-            "life. One whose coefficient of variation is $c$ has the law"
+            "The laws above hold in one cell, given its factors $f$. These are independent, and stay "
+            "the same all through the cell's life. One whose coefficient of variation is $c$ has the law"
         ),
         display(
             factor=r"f \sim \operatorname{LogNormal}(-\sigma^2/2, \sigma), \qquad "

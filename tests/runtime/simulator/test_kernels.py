@@ -14,12 +14,15 @@ from tests import corpora
 from tests.oracles import assert_alike, assert_follows, needs_corpora, split_coupling
 
 SMALL = "A0 => A; a*A0; A => A0; A; => B; 2*A/(1 + A); B => ; B; a = 2; A0 = 6; A = 0; B = 0"
+# Each is another case with far more molecules. `make conformance` gives them the full 10,000 runs.
+LONG_CASES = ("00005", "00023")
 
 
 @needs_corpora
 @pytest.mark.parametrize("case", [f"{number:05}" for number in range(1, 40)])
 def test_dsmts(case, kernel):
-    assert corpora.judge_dsmts(case) == (corpora.MATCH, "")
+    runs = 1000 if case in LONG_CASES else 10_000
+    assert corpora.dsmts_excess(case, functools.partial(symscm.simulate, seed=int(case)), runs) <= 1
 
 
 @needs_corpora
