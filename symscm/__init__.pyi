@@ -4,6 +4,7 @@ from .inference.checking.compare import compare as compare
 from .inference.checking.edges import score_edges as score_edges
 from .inference.fitting.fit import Fit as Fit, fit as fit
 from .inference.identification.identify import identify as identify
+from .inference.petab.loading import load_petab as load_petab
 from .io import load as load
 from .io.sbml.writing import save as save
 from .network import (

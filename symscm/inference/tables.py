@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -67,7 +67,7 @@ Predictor = Callable[[np.ndarray], Prediction]  # from a point
 class Table(Protocol):
     """Data of one kind. It can be pickled, so that other processes can search from other starts.
 
-    Tables inherit from this class, whose last five members have defaults.
+    Tables inherit from this class, for the defaults of ``starts`` and of what follows it.
     A *row* is what is independent of all others: a cell with all its readings, or one mean.
     """
 
@@ -137,6 +137,17 @@ class Table(Protocol):
     def starts(self) -> int:
         """How many starts a search needs by default. Of several tables, the fewest is taken."""
         return 1
+
+    def instruments(self, model: ParametricModel, point: np.ndarray) -> dict[str, Measurement]:
+        """``measurements``, with every scale, noise and background as it is at a point."""
+        found = {}
+        for column, each in self.measurements.items():
+            fitted = (k for k in ("scale", "noise", "background") if getattr(each, k) is None)
+            values: dict = {
+                k: float(model.unknowns.value(f"{k} of {column}", point)) for k in fitted
+            }
+            found[column] = replace(each, **values)
+        return found
 
     def misfit(self, terms: Sequence[Term]) -> str:
         """Why a fit under these terms is poor whatever its tests say, or else nothing."""

@@ -30,6 +30,7 @@ class Unknown:
         prior: Of the coordinate. By default it is uniform between two bounds, and otherwise Normal
             around the start.
         bounds: The least and the greatest value.
+        starts_from: What random starts are drawn from, if not from the prior.
     """
 
     name: str
@@ -37,6 +38,7 @@ class Unknown:
     scaling: Scaling = Scaling()
     prior: Prior | None = None
     bounds: tuple[float, float] = (-np.inf, np.inf)
+    starts_from: Prior | None = None
 
     @cached_property
     def range(self) -> tuple[float, float]:
@@ -120,6 +122,9 @@ class Unknowns:
     def drawn(self, random: np.random.Generator) -> np.ndarray:
         """A point from the priors."""
         return np.array([each.quantile(random.random()) for each in self.all])
+
+    def random_start(self, random: np.random.Generator) -> np.ndarray:
+        return self.changed(lambda x: replace(x, prior=x.starts_from or x.prior)).drawn(random)
 
     def point(self, values: Mapping[str, float]) -> np.ndarray:
         return np.array([each.scaling.coordinate(values[each.name]) for each in self.all])
@@ -215,10 +220,7 @@ def free_parameters(
             f"These data cannot show how cells differ in {factors[0]}. Leave it out of free=, or "
             "add a table of single cells."
         )
-    if len(names) > MOST_UNKNOWNS:
-        raise SymscmError(
-            f"{len(names)} rates are free, and the limit is {MOST_UNKNOWNS}. Name fewer in free=."
-        )
+    check_size(len(names))
     parameters = []
     for name in names:
         start, scaling = network.values[symbols[name]], Scaling()
@@ -230,6 +232,14 @@ def free_parameters(
         parameters.append(Unknown(name, start, scaling))
     of_variation = (Unknown(cv_name(factor), cvs[factor]) for factor in factors)
     return Unknowns(tuple(parameters), of_variation=tuple(of_variation))
+
+
+def check_size(free: int) -> None:
+    if free > MOST_UNKNOWNS:
+        raise SymscmError(
+            f"{free} rates are free, and the limit is {MOST_UNKNOWNS}. Name fewer in free=, or "
+            "estimate fewer in a PEtab table."
+        )
 
 
 def with_beliefs(
@@ -343,7 +353,9 @@ def may_be_negative(network: Network, design: Design, name: str) -> bool:
 def allowing_signs(network: Network, unknowns: Unknowns) -> Network:
     """A copy that accepts negative values for the signed unknowns, since it has them itself."""
     values = {symbol.name: value for symbol, value in network.values.items()}
-    signed = [each.name for each in unknowns.parameters if each.scaling.signed]
+    signed = [
+        each.name for each in unknowns.parameters if each.scaling.signed and each.bounds[0] < 0
+    ]
     marks = {name: -SIGN_MARK for name in signed if values[name] >= 0}
     return network.with_parameters(marks) if marks else network
 

@@ -28,8 +28,7 @@ def load(source: str | os.PathLike[str], molecules_per_unit: float | None = None
     default it follows from the declared unit, and undeclared amounts are counts.
     """
     scale = molecules_per_unit
-    if scale is not None and not (isinstance(scale, numbers.Real) and 0 < scale < math.inf):
-        raise SymscmError(f"molecules_per_unit is {scale!r}. Give a positive number.")
+    check_molecules_per_unit(scale)
     if isinstance(source, str) and source in EXAMPLES:
         if scale not in (None, 1):
             raise SymscmError(f"The example {source} is in counts. Leave molecules_per_unit out.")
@@ -50,6 +49,11 @@ def load(source: str | os.PathLike[str], molecules_per_unit: float | None = None
         raise SymscmError(f"{path}: {error}") from None
     except RecursionError:
         raise SymscmError(f"{path}: A formula or a chain of rules nests too deeply.") from None
+
+
+def check_molecules_per_unit(scale: object) -> None:
+    if scale is not None and not (isinstance(scale, numbers.Real) and 0 < float(scale) < math.inf):
+        raise SymscmError(f"molecules_per_unit is {scale!r}. Give a positive number.")
 
 
 def _cached(path: Path, text: str, scale: float | None) -> Network:

@@ -47,6 +47,13 @@ class Problem(ParametricModel):
             found |= {k: x for k, x in table.measurements.items() if k not in found}
         return found
 
+    def instruments(self, point: np.ndarray) -> dict[str, Measurement]:
+        """Of each column that can be observed in a cell, with all its numbers as they are at a point."""
+        found: dict[str, Measurement] = {}
+        for table in reversed(self.tables):
+            found |= table.instruments(self, point)
+        return found
+
     def likelihood_of(self, by_table: Sequence[Sequence[Term]]) -> Likelihood:
         firsts = itertools.accumulate((table.size for table in self.tables), initial=0)
         first_rows = [first for first, terms in zip(firsts, by_table, strict=False) for _ in terms]

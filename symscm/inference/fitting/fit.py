@@ -14,7 +14,7 @@ from scipy import special
 from symscm.inference.data import Source
 from symscm.inference.fitting.combinations import Combination, Identifiability
 from symscm.inference.fitting.counterfactuals import FittedQuestion
-from symscm.inference.fitting.estimate import Estimate, problem_of
+from symscm.inference.fitting.estimate import Estimate, Problem, problem_of
 from symscm.inference.fitting.search import Search, most_probable
 from symscm.inference.likelihood import Likelihood, Optimum
 from symscm.inference.reading import read_tables
@@ -275,16 +275,21 @@ def fit(
         method: "laplace" takes intervals from the curvature at the optimum; "nuts" samples.
         draws: How many draws NUTS keeps.
     """
-    if method not in ("laplace", "nuts"):
-        raise unknown_name(method, "method", ("laplace", "nuts"))
     check_network(network)
-    check_count("draws", draws)
-    random = random_generator(seed)
     search = Search(starts, threads, executor, random_generator(0 if seed is None else seed))
     tables = read_tables(network, data, measurements)
-    estimate = most_probable(problem_of(network, tables, free, priors, bounds), search)
-    if not estimate.likelihood.names:
+    return fit_of(problem_of(network, tables, free, priors, bounds), search, seed, method, draws)
+
+
+def fit_of(problem: Problem, search: Search, seed: Any, method: str, draws: int) -> Fit:
+    """``fit``, once the data have been read."""
+    if method not in ("laplace", "nuts"):
+        raise unknown_name(method, "method", ("laplace", "nuts"))
+    check_count("draws", draws)
+    random = random_generator(seed)
+    if not problem.unknowns.all:
         raise SymscmError("There is nothing to fit. Write the rates as named parameters.")
+    estimate = most_probable(problem, search)
     result = Fit(estimate, int(random.integers(2**62)))
     if method == "laplace":
         return result

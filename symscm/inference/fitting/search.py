@@ -111,7 +111,7 @@ def _from_one_start(problem: Problem, tolerance: float, seed: int | None) -> Opt
         return None
     random = np.random.default_rng(seed)
     for _ in range(MOST_REDRAWS):
-        point = problem.unknowns.drawn(random)
+        point = problem.unknowns.random_start(random)
         with contextlib.suppress(*NO_LAW):
             return _settled(problem, _brought_near(problem, point) or point, tolerance).optimum
     return None

@@ -1,0 +1,1 @@
+"""The likelihood of population means: the rate equations, and measurement noise."""

@@ -1,0 +1,1 @@
+"""A PEtab problem as a table of means, for the same fit as any other."""
