@@ -2,16 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
-from symscm.inference.cells.table import SnapshotTable
-from symscm.inference.data import Source, read_cells
+from symscm.inference.cells.table import CellTable
+from symscm.inference.data import Cells, Experiment, Source, read_cells
+from symscm.inference.means.measured import means_table
 from symscm.inference.tables import Table
 from symscm.network import Network
+from symscm.runtime.errors import SymscmError
 from symscm.runtime.measurement import Measurement
+
+Data: TypeAlias = Source | Experiment | Sequence[Source | Experiment]
 
 
 def read_tables(
-    network: Network, data: Source, measurements: Mapping[str, Measurement] | None
+    network: Network, data: Data, measurements: Mapping[str, Measurement] | None
 ) -> list[Table]:
-    return [SnapshotTable(read_cells(network, data, measurements))]
+    """A table for each source. Columns of one name share a scale, a noise or a background to fit."""
+    sources = list(data) if isinstance(data, list | tuple) else [data]
+    if not sources:
+        raise SymscmError("The list of data is empty. Give one table or more.")
+    found = [read_cells(network, source, measurements) for source in sources]
+    _check_columns(found, measurements or {})
+    return [
+        _means(cells) if isinstance(source, Experiment) and source.means else CellTable(cells)
+        for source, cells in zip(sources, found, strict=True)
+    ]
+
+
+def _means(cells: Cells) -> Table:
+    return means_table(
+        cells.measurements,
+        cells.conditions,
+        cells.condition_of,
+        cells.times,
+        cells.readings,
+        cells.errors,
+        cells.replicate_of,
+        cells.effects_by_replicate,
+        cells.effect_unknowns(),
+    )
+
+
+def _check_columns(tables: Sequence[Cells], declared: Mapping[str, Measurement]) -> None:
+    seen: dict[str, Measurement] = {}
+    for column, each in (item for cells in tables for item in cells.measurements.items()):
+        first = seen.setdefault(column, each)
+        if (first.of, first.log) != (each.of, each.log):
+            raise SymscmError(
+                f"The column {column} is measured differently in two tables. Rename it in one."
+            )
+    for column in declared.keys() - seen.keys():
+        raise SymscmError(
+            f"The data have no column {column} with a value. Correct measurements, or the header."
+        )

@@ -78,7 +78,7 @@ def _converted(
     for name, convert in columns.conversions.items():
         table[name] = convert(table[name].to_numpy())
     for name in cells.columns.intersection(list(text)):
-        table[name] = cells[name].fillna("").astype(str).str.strip()
+        table[name] = cells[name].astype(str).where(cells[name].notna(), "").str.strip()
     table.attrs["unused"] = columns.unused
     return table
 

@@ -149,6 +149,13 @@ def units_as_written(network: Network, do: Mapping[str, Any]) -> dict[str, tuple
     return found
 
 
+def do_in_molecules(network: Network, do: Mapping[str, Any]) -> dict[str, Any]:
+    """An intervention that may have display names and units, in ids and molecules."""
+    arguments = {"do": do}
+    _Translator(network).translate(arguments)
+    return dict(arguments["do"])
+
+
 class _Translator:
     """Rewrites the arguments of one call in ids and molecules."""
 

@@ -6,7 +6,8 @@ import pytest
 from scipy import stats
 
 import symscm
-from symscm import Measurement, Scale, SymscmError
+from symscm import Experiment, Measurement, Scale, Schedule, SymscmError
+from symscm.inference.data import read_cells
 
 BIRTH_DEATH = "=> X; k*dose; X => ; X; X = 0; k = 10; dose = 1"
 
@@ -23,11 +24,74 @@ def test_a_column_named_after_a_parameter_is_each_rows_condition(model):
         symscm.fit(model(BIRTH_DEATH), cells.assign(do_dose=1))
 
 
-@pytest.mark.filterwarnings("ignore::symscm.SymscmWarning")
 @pytest.mark.parametrize("header", ["time", "Time (min)", "timepoint"])
 def test_times_are_not_pooled(model, header):
-    with pytest.raises(SymscmError, match="taken to be at equilibrium"):
-        symscm.fit(model(BIRTH_DEATH), pd.DataFrame({header: [0, 1, 2], "X": [0, 6, 9]}))
+    cells = read_cells(model(BIRTH_DEATH), pd.DataFrame({header: [0, 1, 2], "X": [0, 6, 9]}), None)
+    assert cells.times.tolist() == [0, 1, 2]
+
+
+def test_a_file_gives_cells_conditions_and_replicates(model, tmp_path):
+    """Ids begin anew in each condition and replicate."""
+    rows = ["c1;pulse;1;0;0", "c1;pulse;1;1,5;7", "c1;none;1;0;0", "c1;none;2;0;0", "c2;none;2;3;9"]
+    (path := tmp_path / "cells.csv").write_text(
+        "\n".join(["Cell;condition;replicate;time;X", *rows])
+    )
+    conditions = {"pulse": {"dose": Schedule({0: 5, 1: 0})}, "none": {}}
+    experiment = Experiment(path, conditions=conditions, do={"k": Scale(2)}, effects={"k": 0.2})
+    cells = read_cells(model(BIRTH_DEATH), experiment, None)
+    assert cells.cell_of.tolist() == [0, 0, 1, 2, 3] and cells.times[1] == 1.5
+    assert cells.conditions[cells.condition_of[0]].do == {"k": Scale(2), **conditions["pulse"]}
+    assert [each.name for each in cells.effect_unknowns()] == [
+        "k in replicate 1",
+        "k in replicate 2",
+    ]
+
+
+@pytest.mark.filterwarnings("ignore::symscm.SymscmWarning")
+@pytest.mark.parametrize(
+    ("columns", "options", "message"),
+    [
+        ({"Time_index": [1, 2]}, {}, "name it time"),
+        ({"time": [1, np.nan]}, {}, "Row 1 has the time nan"),
+        ({"time": [1, -1]}, {}, "time of 0 or more"),
+        ({"time": [1, 1], "cell": [7, 7]}, {}, "Cell 7 is read twice"),
+        ({"time": [1, 2], "cell": [7, None]}, {}, "Row 1 has no cell"),
+        ({"time": [1, 2], "cell": [7, 7], "dose": [0, 1]}, {}, "Cell 7 changes its condition"),
+        ({"time": [0, 0]}, {}, "say so with before="),
+        ({}, {"before": {}}, "no column time"),
+        ({}, {"do": {"k": Schedule({1: 2})}}, "no column time"),
+        ({"time": [1, 2]}, {"before": {"k": Schedule({1: 2})}}, "takes no Schedule"),
+        ({"time": [1, 2]}, {"do": {"kk": 2}}, "kk"),
+        ({"dose": [1, 2]}, {"do": {"dose": 2}}, "Both a column and the Experiment set dose"),
+        ({"condition": ["a", "b"]}, {"conditions": {"a": {}}}, "label among conditions="),
+        ({}, {"conditions": {"a": {}}}, "no column condition"),
+        ({}, {"effects": {"k": 0.2}}, "no column replicate"),
+        ({"replicate": [1, 2]}, {"effects": {"X": 0.2}}, "may differ between replicates"),
+        ({"replicate": [1, 2]}, {"effects": {"k": -1}}, "coefficient of variation"),
+        ({"sem": [1, 2]}, {"errors": {"X": "sem"}}, "errors= is for means"),
+        ({"sem": [1, -2]}, {"errors": {"X": "sem"}, "means": True}, "negative"),
+    ],
+)
+def test_tables_that_say_no_one_thing_are_refused(model, columns, options, message):
+    with pytest.raises(SymscmError, match=message):
+        symscm.fit(
+            model(BIRTH_DEATH), Experiment(pd.DataFrame({"X": [3, 4], **columns}), **options)
+        )
+
+
+@pytest.mark.parametrize(("k", "log"), [(3, False), (3, True), (3000, False), (3000, True)])
+def test_a_background_is_taken_off_or_fitted(model, k, log):
+    random, doses = np.random.default_rng(0), np.repeat([0.3, 1, 3], 500)
+    counts = stats.poisson.ppf(np.tile(np.arange(0.5, 500) / 500, 3), k * doses)
+    signal, noise = 5 * k + 2 * counts, 0.05 if log else k / 2
+    glow = signal * random.lognormal(0, noise, 1500) if log else random.normal(signal, noise)
+    network, cells = model(BIRTH_DEATH), pd.DataFrame({"dose": doses, "glow": glow})
+    for background in (5 * k, None):
+        reads = {"glow": Measurement("X", 2, noise, log, background)}
+        result = symscm.check(network.with_parameters({"k": 2 * k}), cells, measurements=reads)
+        summary = result.fit.summary(0.999)
+        assert summary.loc["k", "low"] < k < summary.loc["k", "high"] and not result.rejected
+    assert summary.loc["background of glow", "estimate"] == pytest.approx(5 * k, rel=0.03)
 
 
 def test_counts_above_a_total_are_refused(mapk):

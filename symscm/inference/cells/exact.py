@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from symscm.inference.cells.readout import Moments, Readout, on_scale, repeated
+from symscm.inference.cells.course import Moments, repeated
+from symscm.inference.cells.readout import Readout, along, on_scale
 from symscm.inference.likelihood import Evaluation
-from symscm.inference.unknowns import around, differences
+from symscm.inference.unknowns import differences
 from symscm.runtime.errors import SymscmError
 from symscm.runtime.numerics.master import Chain, Limits, equilibrium
 from symscm.runtime.numerics.master.limits import Budget
@@ -41,8 +42,26 @@ class Solution(NamedTuple):
     amounts: np.ndarray  # what the columns read, as (batch, column, state)
 
 
-class ExactLaw:
-    """The equilibrium of a readout's species, on a set of states that follows the rates.
+class ExactLaw(Protocol):
+    """The solution of a readout's master equation, at one time or at equilibrium."""
+
+    @property
+    def readout(self) -> Readout: ...
+
+    @property
+    def times(self) -> np.ndarray:
+        """That one time."""
+
+    @property
+    def work(self) -> float:
+        """Of one solve."""
+
+    def solve(self, points: np.ndarray) -> Solution:
+        """For (batch, unknown), close to the first point."""
+
+
+class EquilibriumLaw:
+    """The equilibrium of a readout's species in identical cells, on a set of states that follows the rates.
 
     Args:
         readout: The species, their condition and their columns.
@@ -51,7 +70,7 @@ class ExactLaw:
     """
 
     def __init__(self, readout: Readout, point: np.ndarray, most_work: float) -> None:
-        self.readout, self.most_work = readout, most_work
+        self.readout, self.most_work, self.times = readout, most_work, np.array([np.inf])
         self._find_states(self._chain(point), most_work / factorising_work(1, 1))
         self.most_work *= ROOM_TO_GROW
 
@@ -128,7 +147,7 @@ class Pattern(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class ExactSnapshots:
+class ExactTerm:
     """A cell with none of a species has no logarithm, so such readings are given that it has some."""
 
     law: ExactLaw
@@ -141,6 +160,10 @@ class ExactSnapshots:
     @property
     def readout(self) -> Readout:
         return self.law.readout
+
+    @property
+    def times(self) -> np.ndarray:
+        return self.law.times
 
     @cached_property
     def patterns(self) -> list[Pattern]:
@@ -155,9 +178,9 @@ class ExactSnapshots:
         return patterns
 
     def evaluate(self, point: np.ndarray) -> Evaluation:
-        points = around(point)
+        points, size = along(point, self.readout.relevant), len(self.readout.relevant)
         solution = self.law.solve(points)
-        value, gradient, information = 0.0, np.zeros(len(point)), np.zeros((len(point),) * 2)
+        value, gradient, information = 0.0, np.zeros(size), np.zeros((size, size))
         for pattern in self.patterns:
             table, levels = self._joint(solution, pattern.columns)
             likelihoods = self._likelihoods(points, pattern, table, levels)
@@ -170,7 +193,7 @@ class ExactSnapshots:
                 chances = table.reshape(len(points), -1) + RAREST
                 scores, counts = differences(chances) / chances[0], len(pattern.cells) * chances[0]
             information += (scores * counts) @ scores.T
-        return Evaluation(value, gradient, information)
+        return self.readout.in_all_unknowns(Evaluation(value, gradient, information))
 
     def of_each_row(self, points: np.ndarray) -> np.ndarray:
         solution, values = self.law.solve(points), np.zeros((len(points), len(self.rows)))
@@ -190,7 +213,7 @@ class ExactSnapshots:
 
     def _readable(self, solution: Solution, columns: np.ndarray) -> np.ndarray:
         """The probabilities by (batch, state), given that each logarithm exists."""
-        logged = columns[self.readout.is_logarithmic[columns]]
+        logged = columns[self.readout.needs_some[columns]]
         probabilities = solution.probabilities * (solution.amounts[0, logged] > 0).all(0)
         return probabilities / np.maximum(probabilities.sum(-1, keepdims=True), RAREST)
 
@@ -221,11 +244,13 @@ class ExactSnapshots:
         """As (batch, distinct). Points that agree on the measurements share their kernels."""
         readout, columns = self.readout, pattern.columns
         scales, noises = readout.scale(points)[:, columns], readout.noise(points)[:, columns]
+        backgrounds = readout.background(points)[:, columns]
         likelihoods = np.empty((len(points), len(pattern.readings)))
-        for batch in alike_rows(np.column_stack([scales, noises, *levels])):
+        for batch in alike_rows(np.column_stack([scales, noises, backgrounds, *levels])):
             kernels, first = [], batch[0]
             for at, is_logarithmic in enumerate(readout.is_logarithmic[columns]):
-                centres = on_scale(scales[first, at] * levels[at][first], is_logarithmic)
+                signal = scales[first, at] * levels[at][first] + backgrounds[first, at]
+                centres = on_scale(signal, is_logarithmic)
                 kernels.append(_kernel(pattern.readings[:, at], centres, noises[first, at]))
             likelihoods[batch] = _contracted(table[batch], kernels)
         return likelihoods.clip(0) + pattern.floor
@@ -253,10 +278,10 @@ class ExactSnapshots:
         drawn = random.choice(centres, count, p=probabilities)
         return drawn + self.readout.noise(point) * random.standard_normal(drawn.shape)
 
-    def only(self, kept: np.ndarray) -> ExactSnapshots:
+    def only(self, kept: np.ndarray) -> ExactTerm:
         return replace(self, rows=self.rows[kept], readings=self.readings[kept])
 
-    def resampled(self, point: np.ndarray, random: np.random.Generator) -> ExactSnapshots:
+    def resampled(self, point: np.ndarray, random: np.random.Generator) -> ExactTerm:
         return replace(self, readings=repeated(self, point, random))
 
 

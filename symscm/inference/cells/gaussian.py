@@ -1,7 +1,6 @@
-"""The joint Gaussian likelihood of snapshots.
+"""The joint Gaussian likelihood of cells' readings, at one time or at several.
 
-The covariance is the linear noise approximation's. The mean has its second-order correction,
-which at a hundred molecules is as large as the standard error of a thousand cells.
+Where cells differ by factors, its moments are those of the mixture over the factors.
 """
 
 from __future__ import annotations
@@ -11,45 +10,42 @@ from functools import cached_property
 
 import numpy as np
 
-from symscm.inference.cells.readout import Moments, Readout, repeated
+from symscm.inference.cells.course import Course, Moments, repeated
+from symscm.inference.cells.linear import Linearised
+from symscm.inference.cells.readout import Readout, along
 from symscm.inference.likelihood import Evaluation
-from symscm.inference.unknowns import around, differences
-from symscm.runtime.errors import NoEquilibriumError, SymscmError
-from symscm.runtime.numerics.kinetics import Kinetics
-from symscm.runtime.numerics.linear_noise import linear_noise
+from symscm.inference.unknowns import differences
+from symscm.runtime.errors import SymscmError
 from symscm.runtime.numerics.lyapunov import matrix_root
-from symscm.runtime.numerics.steady_state import SteadyState
 from symscm.runtime.questions.draws import alike_rows
-from symscm.runtime.setting import Setting
 
-GAUSSIAN, MOMENTS, LOG_NORMAL = "gaussian", "moments", "log-normal"
+GAUSSIAN, MOMENTS, LOG_NORMAL, ODE = "gaussian", "moments", "log-normal", "ode"
 REDUNDANT = 1e-7  # a column with less of its variance left, given earlier ones, adds nothing
 CONSTANT = 1e-9  # nor does one with a smaller coefficient of variation
 # Such a column must agree to this share of its mean, or of its standard deviation.
 SLACK_OF_MEAN, SLACK_OF_SD = 1e-3, 0.05
-TINY_AMOUNT = 1e-30  # stands in for 0 under a logarithm
 
 
-def amounts_at(readout: Readout, setting: Setting, states: np.ndarray) -> np.ndarray:
-    """What the columns read, from (..., species) to (..., column)."""
-    equations = readout.equations
-    values = setting.values | dict(zip(readout.species, np.moveaxis(states, -1, 0), strict=True))
-    amounts = (
-        equations.apply(equations.outputs[name], values)
-        if name in equations.outputs
-        else values[name]
-        for name in readout.names
-    )
-    return np.stack([np.broadcast_to(amount, states.shape[:-1]) for amount in amounts], -1)
-
-
+@dataclass(frozen=True, eq=False)
 class GaussianLaw:
-    """The moments of a readout. Each steady state is found from the one before."""
+    """The moments of a course's readings. With several times, the columns follow time by time.
 
-    def __init__(self, readout: Readout) -> None:
-        self.readout = readout
-        self.steady: SteadyState | None = None
-        self.correction: Moments = (np.zeros(()), np.zeros(()))
+    Attributes:
+        span: The places of its times among those of the course, with none left out between.
+        correction: What is added to the mean and to the covariance.
+    """
+
+    course: Course[Linearised]
+    span: slice
+    correction: Moments = (np.zeros(()), np.zeros(()))
+
+    @property
+    def readout(self) -> Readout:
+        return self.course.readout
+
+    @property
+    def times(self) -> np.ndarray:
+        return self.course.times[self.span]
 
     def corrected(self, point: np.ndarray, simulated: np.ndarray) -> GaussianLaw:
         """The law that at ``point`` has the moments of noiseless readings, given as (cell, column).
@@ -57,38 +53,48 @@ class GaussianLaw:
         The approximation then only has to say how those change with the rates.
         """
         (mean,), (covariance,) = self.of_readings(point[None])
-        spread = np.atleast_2d(np.cov(simulated.T)) + np.diag(self.readout.noise(point) ** 2)
-        law = GaussianLaw(self.readout)
-        law.steady, law.correction = self.steady, (simulated.mean(0) - mean, spread - covariance)
-        return law
+        spread = np.atleast_2d(np.cov(simulated.T)) + np.diag(self.noise(point) ** 2)
+        return replace(self, correction=(simulated.mean(0) - mean, spread - covariance))
 
-    def of_amounts(self, points: np.ndarray) -> Moments:
-        """Before measurement, for a batch that lies close together, as (batch, unknown)."""
-        readout, setting = self.readout, self.readout.setting(points)
-        kinetics = Kinetics(readout.equations, setting, readout.species)
-        (_, linear), *others = linear_noise(kinetics, self.steady)
-        if others:
-            raise NoEquilibriumError("The equilibrium jumps at these rates. Start from others.")
-        self.steady = linear.steady
-        mean, gradient = linear.linearised(lambda states: amounts_at(readout, setting, states))
-        covariance = gradient @ linear.covariance @ gradient.mT
-        size = mean.shape[-1]
-        return (
-            np.broadcast_to(mean, (len(points), size)),
-            np.broadcast_to(covariance, (len(points), size, size)),
-        )
+    def noise(self, points: np.ndarray) -> np.ndarray:
+        """From (..., unknown) to (..., column)."""
+        return np.tile(self.readout.noise(points), len(self.times))
+
+    def mean_amounts(self, points: np.ndarray) -> np.ndarray:
+        """Before measurement, as (point, column)."""
+        states, lanes = self.course.solved(points)
+        means = [self.course.rule.weights @ each.at(lanes).mean for each in states[self.span]]
+        return np.concatenate(means, -1)
+
+    def by_source(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of readings without noise: the means, and the covariances from firings and from factors.
+
+        The points lie close together, as (point, unknown).
+        """
+        states, lanes = self.course.solved(points)
+        weights, width = self.course.rule.weights, len(self.readout.names)
+        size = width * len(self.times)
+        centres = np.empty((len(points), len(weights), size))
+        intrinsic = np.zeros((len(points), size, size))
+        # The covariance of the state with each reading so far.
+        behind = np.zeros((*centres.shape[:2], states[0].covariance.shape[-1], 0))
+        for first, state in zip(range(0, size, width), states[self.span], strict=True):
+            mean, gradient, covariance, onward = state.at(lanes)
+            own, with_state = slice(first, first + width), gradient @ covariance
+            variance = (with_state * gradient).sum(-1)
+            centres[..., own], slopes = self.readout.linearised(points, mean, variance)
+            behind = np.concatenate([onward @ behind, (slopes[..., None] * with_state).mT], -1)
+            rows = np.tensordot(weights, slopes[..., None] * gradient @ behind, (0, 1))
+            intrinsic[:, own, : own.stop], intrinsic[:, : own.stop, own] = rows, rows.mT
+        mean = weights @ centres
+        gaps = centres - mean[:, None]
+        return mean, intrinsic, (gaps.mT * weights) @ gaps
 
     def of_readings(self, points: np.ndarray) -> Moments:
-        """The same after measurement: means as (batch, column), and their covariances."""
-        readout = self.readout
-        mean, covariance = self.of_amounts(points)
-        scale, positive = readout.scale(points), np.maximum(mean, TINY_AMOUNT)
-        slopes = np.where(readout.is_logarithmic, 1 / positive, scale)
-        covariance = covariance * slopes[:, :, None] * slopes[:, None, :]
-        logarithm = np.log(scale * positive) - np.log1p(covariance.diagonal(0, 1, 2)) / 2
-        noise = readout.noise(points)[:, :, None] ** 2 * np.eye(mean.shape[-1])
-        mean = np.where(readout.is_logarithmic, logarithm, scale * mean)
-        return mean + self.correction[0], covariance + noise + self.correction[1]
+        """Means as (point, column), and their covariances."""
+        mean, intrinsic, extrinsic = self.by_source(points)
+        noise = self.noise(points)[:, :, None] ** 2 * np.eye(mean.shape[-1])
+        return mean + self.correction[0], intrinsic + extrinsic + noise + self.correction[1]
 
 
 @dataclass(frozen=True)
@@ -106,20 +112,23 @@ class Group:
 
 
 @dataclass(frozen=True, eq=False)
-class GaussianSnapshots:
-    """``method`` is MOMENTS where the law is not Gaussian, but these two moments are right."""
+class GaussianTerm:
+    """``method`` is MOMENTS where the law is not Gaussian, but these two moments are right.
+
+    Only with ``has_many_cells`` in the whole table can their scatter say how far off its curvature is.
+    """
 
     law: GaussianLaw
     rows: np.ndarray
     readings: np.ndarray
     typical: Moments  # at some point; they show which columns follow from others
     method: str = GAUSSIAN
+    has_many_cells: bool = True
 
     @classmethod
     def at(
-        cls, readout: Readout, rows: np.ndarray, readings: np.ndarray, point: np.ndarray
-    ) -> GaussianSnapshots:
-        law = GaussianLaw(readout)
+        cls, law: GaussianLaw, rows: np.ndarray, readings: np.ndarray, point: np.ndarray
+    ) -> GaussianTerm:
         means, covariances = law.of_readings(point[None])
         return cls(law, rows, readings, (means[0], covariances[0]))
 
@@ -128,8 +137,16 @@ class GaussianSnapshots:
         return self.law.readout
 
     @property
+    def times(self) -> np.ndarray:
+        return self.law.times
+
+    @property
+    def is_gaussian(self) -> bool:
+        return self.method != MOMENTS and not self.readout.factors
+
+    @property
     def is_quasi(self) -> bool:
-        return self.method == MOMENTS
+        return self.has_many_cells and not self.is_gaussian
 
     @cached_property
     def groups(self) -> list[Group]:
@@ -146,6 +163,8 @@ class GaussianSnapshots:
 
     def _informative(self, cells: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Without the columns that are fixed by others, or by the condition: those must just agree."""
+        if self.readout.is_noisy.all():
+            return columns
         mean, covariance = self.typical
         gaps = self.readings[cells].mean(0) - mean
         kept: list[int] = []
@@ -157,9 +176,12 @@ class GaussianSnapshots:
             if own_variance > REDUNDANT * variance + (CONSTANT * mean[at]) ** 2:
                 kept.append(at)
             elif abs(gaps[at] - gaps[kept] @ weights) > slack:
+                time, column = divmod(at, len(self.readout.names))
+                when = f" at time {self.times[time]:g}" if np.isfinite(self.times[time]) else ""
                 raise SymscmError(
-                    f"Column {list(self.readout.measurements)[at]} contradicts an amount that "
-                    "the network fixes. Correct the network, or give it a Measurement with noise."
+                    f"Column {list(self.readout.measurements)[column]} contradicts an amount that "
+                    f"the network fixes{when}. Correct the network, declare how cells differ with "
+                    "with_variation, or give the column a Measurement with noise."
                 )
         return np.array(kept, dtype=int)
 
@@ -168,7 +190,8 @@ class GaussianSnapshots:
         return means[0], covariances[0]
 
     def evaluate(self, point: np.ndarray) -> Evaluation:
-        moments, size = self.law.of_readings(around(point)), len(point)
+        relevant = self.readout.relevant
+        moments, size = self.law.of_readings(along(point, relevant)), len(relevant)
         value, gradient, information = 0.0, np.zeros(size), np.zeros((size, size))
         for group in self.groups:
             means, covariances = group.of(moments)
@@ -181,7 +204,7 @@ class GaussianSnapshots:
             value += count * (log_peak - np.trace(squares) / 2)
             gradient += count * (by_mean @ residual + by_spread @ excess / 2)
             information += count * (by_mean @ by_mean.T + by_spread @ by_spread.T / 2)
-        return Evaluation(value, gradient, information)
+        return self.readout.in_all_unknowns(Evaluation(value, gradient, information))
 
     def of_each_row(self, points: np.ndarray) -> np.ndarray:
         moments, values = self.law.of_readings(points), np.zeros((len(points), len(self.rows)))
@@ -197,10 +220,10 @@ class GaussianSnapshots:
         root = matrix_root(covariance)
         return mean + random.standard_normal((count, root.shape[1])) @ root.T
 
-    def only(self, kept: np.ndarray) -> GaussianSnapshots:
+    def only(self, kept: np.ndarray) -> GaussianTerm:
         return replace(self, rows=self.rows[kept], readings=self.readings[kept])
 
-    def resampled(self, point: np.ndarray, random: np.random.Generator) -> GaussianSnapshots:
+    def resampled(self, point: np.ndarray, random: np.random.Generator) -> GaussianTerm:
         return replace(self, readings=repeated(self, point, random))
 
 

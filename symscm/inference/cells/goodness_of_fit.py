@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from symscm.inference.cells.exact import RAREST, ExactSnapshots
-from symscm.inference.cells.gaussian import CONSTANT, REDUNDANT, GaussianSnapshots
-from symscm.inference.cells.readout import Snapshots
+from symscm.inference.cells.course import CellTerm
+from symscm.inference.cells.exact import RAREST, ExactTerm
+from symscm.inference.cells.gaussian import CONSTANT, REDUNDANT, GaussianTerm
+from symscm.inference.cells.track_tests import track_tests
 from symscm.inference.graphs import PoolGraph
 from symscm.network import Network
 
@@ -34,9 +35,9 @@ class Statistic(NamedTuple):
 
 
 class Condition:
-    """The cells of one condition beside their fitted law. Arrays have a column for each name."""
+    """The cells of one condition, replicate and time, beside their fitted law. Arrays are by name."""
 
-    def __init__(self, terms: Sequence[Snapshots], point: np.ndarray, names: list[str]) -> None:
+    def __init__(self, terms: Sequence[CellTerm], point: np.ndarray, names: list[str]) -> None:
         self.terms, self.point = terms, point
         self.places = [
             np.array([names.index(k) for k in term.readout.measurements]) for term in terms
@@ -48,8 +49,8 @@ class Condition:
         for term, own in zip(terms, self.places, strict=True):
             self.readings[np.ix_(rows.searchsorted(term.rows), own)] = term.readings
             self.mean[own], self.covariance[np.ix_(own, own)] = term.moments(point)
-            self.is_exact[own] = isinstance(term, ExactSnapshots)
-            self.is_gaussian[own] = isinstance(term, GaussianSnapshots) and not term.is_quasi
+            self.is_exact[own] = isinstance(term, ExactTerm)
+            self.is_gaussian[own] = isinstance(term, GaussianTerm) and term.is_gaussian
         self.varies = self.covariance.diagonal() > (CONSTANT * self.mean) ** 2
 
     @cached_property
@@ -73,16 +74,16 @@ class Condition:
         return None
 
 
-def goodness_of_fit(
-    network: Network, terms: Sequence[Snapshots], point: np.ndarray
-) -> pd.DataFrame:
+def goodness_of_fit(network: Network, terms: Sequence[CellTerm], point: np.ndarray) -> pd.DataFrame:
     """A row for each test."""
     reads = {k: x.of for term in terms for k, x in term.readout.measurements.items()}
     names, graph = list(reads), PoolGraph(network)
-    conditions = [
-        Condition(list(own), point, names)
-        for _, own in itertools.groupby(terms, lambda term: term.readout.do)
-    ]
+    tracks = [term for term in terms if isinstance(term, GaussianTerm) and len(term.times) > 1]
+    alike: dict[Hashable, list[CellTerm]] = {}
+    for term in (term for term in terms if len(term.times) == 1):
+        key = tuple(term.readout.condition.do.items()), *term.readout.effects.values(), *term.times
+        alike.setdefault(key, []).append(term)
+    conditions = [Condition(own, point, names) for own in alike.values()]
     nodes: dict[str, list[int]] = {}
     for at in sorted({at for each in conditions for at in _informative(each)}):
         nodes.setdefault(graph.node_of.get(reads[names[at]], reads[names[at]]), []).append(at)
@@ -105,6 +106,8 @@ def goodness_of_fit(
             found = _total(_mechanism(each, at, given) for each in conditions)
             rows[f"law of {names[at]}{given_text(given)}"] = found._asdict()
             rows[f"law of {names[at]} in small groups"] = _small_groups(conditions, at)._asdict()
+    for name, (chi2, dof) in track_tests(tracks, point).items():
+        rows[name] = Statistic(chi2, dof)._asdict()
     rows["cells that the network all but rules out"] = _ruled_out(terms, point)._asdict()
     tests = pd.DataFrame.from_dict({name: row for name, row in rows.items() if row["dof"]}, "index")
     tests = tests.reindex(columns=[name for name in COLUMNS if name in tests or tests.empty])
@@ -267,8 +270,8 @@ def _small_groups(conditions: Sequence[Condition], column: int) -> Statistic:
     return _total(iter(found))
 
 
-def _ruled_out(terms: Sequence[Snapshots], point: np.ndarray) -> Statistic:
+def _ruled_out(terms: Sequence[CellTerm], point: np.ndarray) -> Statistic:
     """Such cells hardly pull on the fit, so they must not go unmentioned."""
-    exact = [term for term in terms if isinstance(term, ExactSnapshots)]
+    exact = [term for term in terms if isinstance(term, ExactTerm)]
     count = sum(term.ruled_out(point).sum() for term in exact)
     return Statistic(float(-2 * count * np.log(RAREST)), 2 * int(count))

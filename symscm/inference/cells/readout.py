@@ -2,38 +2,75 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from symscm.inference.likelihood import Term
-from symscm.inference.unknowns import Unknowns
+from symscm.inference.likelihood import Evaluation
+from symscm.inference.means.treatments import at_time_zero
+from symscm.inference.tables import Condition, ParametricModel
+from symscm.inference.unknowns import Unknowns, around, cv_name
 from symscm.runtime.equations import Equations
-from symscm.runtime.interventions import Do, merged, resolve, solve_targets
+from symscm.runtime.errors import SymscmError, listing
+from symscm.runtime.interventions import (
+    Actions,
+    Do,
+    Schedule,
+    Target,
+    by_names,
+    merged,
+    resolve,
+    solve_targets,
+    stages,
+)
 from symscm.runtime.measurement import Measurement
 from symscm.runtime.observations import Observations
 from symscm.runtime.questions.parts import independent_parts, part_of
 from symscm.runtime.questions.question import Question
 from symscm.runtime.questions.worlds import World, world_under
 from symscm.runtime.setting import Setting
+from symscm.runtime.variation import log_sd
 
-Moments = tuple[np.ndarray, np.ndarray]  # means as (..., column), and their covariances
+AT_REST = -np.inf  # when a phase begins that lasts until the cells have settled
+# The variance of a logarithm exceeds the squared CV by about this times its square, as for Poisson.
+LOG_VARIANCE_ERROR = 1.5
+TINY_AMOUNT = 1e-30  # stands in for 0 under a logarithm
 
-FEWEST_TO_BOOTSTRAP = 30  # cells
+
+class Phase(NamedTuple):
+    """A stretch of time in which no action changes. One that begins AT_REST ends at time 0."""
+
+    begin: float
+    end: float
+    history: list[Actions]  # of each phase up to this one, as ``entered`` takes them
 
 
 @dataclass(frozen=True, eq=False)
 class Readout:
-    """Columns whose species are independent of those of all other columns."""
+    """Columns whose species are independent of those of all other columns.
 
+    A *batch* of cells has one for each point and each row of ``scores``, with the points outermost.
+    Scores are the standard normal deviates of ``factors``, as (cell, factor).
+
+    Attributes:
+        species: All that the columns depend on.
+        measurements: By column.
+        effects: The unknown by which this replicate multiplies a parameter, a scale or a background.
+    """
+
+    model: ParametricModel
     equations: Equations
-    unknowns: Unknowns
-    do: Do
-    species: tuple[str, ...]  # all that the columns depend on
-    measurements: Mapping[str, Measurement]  # by column
+    condition: Condition
+    species: tuple[str, ...]
+    measurements: Mapping[str, Measurement]
+    effects: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def unknowns(self) -> Unknowns:
+        return self.model.unknowns
 
     @cached_property
     def names(self) -> list[str]:
@@ -42,59 +79,194 @@ class Readout:
 
     @cached_property
     def is_logarithmic(self) -> np.ndarray:
-        return np.array([measurement.log for measurement in self.measurements.values()])
+        return np.array([measurement.log for measurement in self.measurements.values()], bool)
+
+    @cached_property
+    def needs_some(self) -> np.ndarray:
+        """Marks the columns that have no reading where the amount is 0."""
+        return np.array([x.log and x.background == 0 for x in self.measurements.values()], bool)
 
     @cached_property
     def is_noisy(self) -> np.ndarray:
         return np.array([measurement.noise != 0 for measurement in self.measurements.values()])
 
-    def setting(self, points: np.ndarray) -> Setting:
-        """For one point, or for a batch as (batch, unknown)."""
-        actions = merged(self.unknowns.rates(points), self.do)
-        return resolve(self.equations, solve_targets(self.equations, actions))
+    @cached_property
+    def factors(self) -> list[str]:
+        """Those by which cells differ in something that the columns depend on."""
+        equations = self.equations
+        if not equations.variation:
+            return []
+        own = equations.part(self.species)
+        laws = [reaction.rate for reaction in own.reactions]
+        laws += [equations.outputs[name] for name in self.names if name in equations.outputs]
+        for event in own.events:
+            laws += [event.trigger, event.delay, *event.assignments.values()]
+        pending = [*self.names, *own.species]
+        pending += [name for law in laws if callable(law) for name in equations.reads(law)]
+        read = set()
+        while pending:
+            if (name := pending.pop()) not in read:
+                read.add(name)
+                law = equations.values.get(name)
+                pending += equations.reads(law) if callable(law) else []
+                pending += [
+                    member for total in equations.totals if name in total for member in total
+                ]
+        return [factor for factor in equations.variation if factor in read]
+
+    @cached_property
+    def kinetic(self) -> np.ndarray:
+        """The positions of the unknowns on which the amounts may depend."""
+        names = [each.name for each in self.unknowns.parameters] + list(map(cv_name, self.factors))
+        names += [effect for name, effect in self.effects.items() if name in self.equations.values]
+        return self._positions(names)
+
+    @cached_property
+    def relevant(self) -> np.ndarray:
+        """The positions of the unknowns on which the readings may depend."""
+        names = [f"{k} of {x}" for k in ("scale", "noise", "background") for x in self.measurements]
+        return np.union1d(self.kinetic, self._positions([*names, *self.effects.values()]))
+
+    def _positions(self, names: Sequence[str]) -> np.ndarray:
+        position = self.unknowns.position
+        return np.array([position[name] for name in names if name in position], dtype=int)
+
+    def in_all_unknowns(self, own: Evaluation) -> Evaluation:
+        """From derivatives by the ``relevant`` unknowns to those by all."""
+        size = len(self.unknowns.all)
+        gradient, information = np.zeros(size), np.zeros((size, size))
+        gradient[self.relevant] = own.gradient
+        information[np.ix_(self.relevant, self.relevant)] = own.information
+        return Evaluation(own.value, gradient, information)
+
+    def own_values(self, points: np.ndarray, scores: np.ndarray | None = None) -> dict[str, Any]:
+        """What sets the cells apart from the network as it was given, before their condition.
+
+        Each is a number for one point, and an array for a batch. With no scores it is the average cell.
+        """
+        network, unknowns = self.model.network, self.unknowns
+        if scores is not None and len(scores) > 1:
+            points, scores = np.repeat(points, len(scores), 0), np.tile(scores, (len(points), 1))
+        values = unknowns.rates(points)
+        for symbol in (s for s in network.values if s.name in self.effects):
+            mean = values.get(symbol.name, network.values[symbol])
+            values[symbol.name] = mean * unknowns.value(self.effects[symbol.name], points)
+        if scores is None or not scores.size:
+            return values
+        cvs = unknowns.variation(points, self.equations.variation)
+        members = {factor.name: factor.members for factor in network.variation}
+        for name, score in zip(self.factors, scores.T, strict=True):
+            sd = log_sd(cvs[name])
+            values[name] = np.exp(sd * score - sd**2 / 2)
+            for member in values.keys() & members[name]:  # a number would override the factor
+                values[member] = values[member] * values[name]
+        return values
+
+    def setting(self, points: np.ndarray, scores: np.ndarray | None = None) -> Setting:
+        """Of cells at equilibrium."""
+        do = self._without_targets(self.condition.do, points)
+        return resolve(self.equations, merged(self.own_values(points, scores), do))
 
     def world(self, point: np.ndarray) -> World:
-        """Of these species alone."""
-        whole = world_under(self.equations, merged(self.unknowns.rates(point), self.do))
+        """Of these species alone, in the average cell at equilibrium."""
+        whole = world_under(self.equations, merged(self.own_values(point), self.condition.do))
         return part_of(whole, self.species)
 
+    def phases(
+        self, points: np.ndarray, scores: np.ndarray | None = None, until: float = np.inf
+    ) -> list[Phase]:
+        """Of cells in time, as far as they have begun by a time."""
+        own, plan = self.own_values(points, scores), self.plan(points, until)
+        begins, history = [begin for begin, _ in plan], [merged(own, do) for _, do in plan]
+        spans = zip(begins, [*begins[1:], np.inf], strict=True)
+        return [Phase(*span, history[: at + 1]) for at, span in enumerate(spans)]
+
+    def plan(self, points: np.ndarray, until: float) -> list[tuple[float, Actions]]:
+        """When each of those phases begins, and what the condition alone does in it."""
+        do, before = self._without_targets(self.condition.do, points), self.condition.before
+        later = [(each.time, each.factual) for each in stages(self.equations, do, None)]
+        first = [] if before is None else [(AT_REST, self._without_targets(before, points))]
+        return first + [(begin, actions) for begin, actions in later if begin <= until]
+
+    def _without_targets(self, do: Do, points: np.ndarray) -> Actions:
+        """A Target is solved for the average cell, with the rates of the point."""
+        actions = by_names(do)
+        targets = {name: each for name, each in actions.items() if isinstance(each, Target)}
+        if not targets:
+            return actions
+        constant = {name: each for name, each in actions.items() if not isinstance(each, Schedule)}
+        solved = solve_targets(self.equations, merged(self.own_values(points), constant))
+        rates = {str(target.via): solved[str(target.via)] for target in targets.values()}
+        return {name: each for name, each in actions.items() if name not in targets} | rates
+
+    @cached_property
+    def resting(self) -> Readout:
+        """The same cells at the end of their pre-equilibration, with every species counted."""
+        if self.equations.events:
+            raise SymscmError(
+                f"Cells cannot come to rest before time 0 while there are events, such as "
+                f"{self.equations.events[0].name}. Leave out before=, and start the treatment later."
+            )
+        return replace(
+            self,
+            equations=at_time_zero(self.equations),
+            condition=Condition(self.condition.before or {}),
+            measurements={name: Measurement(name, 1.0, 0.0) for name in self.species},
+        )
+
+    def amounts(self, values: Mapping[str, Any], states: np.ndarray) -> np.ndarray:
+        """What the columns read, from (..., species) to (..., column), given all other values."""
+        outputs = self.equations.outputs
+        known = {**values, **dict(zip(self.species, np.moveaxis(states, -1, 0), strict=True))}
+        amounts = (
+            self.equations.apply(outputs[name], known) if name in outputs else known[name]
+            for name in self.names
+        )
+        return np.stack(np.broadcast_arrays(*amounts, np.empty(states.shape[:-1]))[:-1], -1)
+
     def scale(self, points: np.ndarray) -> np.ndarray:
-        """From (..., unknown) to (..., column)."""
+        """From (..., unknown) to (..., column), like ``noise`` and ``background``."""
         return self._of_columns("scale", points)
 
     def noise(self, points: np.ndarray) -> np.ndarray:
-        """From (..., unknown) to (..., column)."""
         return self._of_columns("noise", points)
+
+    def background(self, points: np.ndarray) -> np.ndarray:
+        return self._of_columns("background", points)
 
     def noiseless(self, amounts: np.ndarray, point: np.ndarray) -> np.ndarray:
         """From amounts to readings, both as (..., column)."""
-        return on_scale(amounts * self.scale(point), self.is_logarithmic)
+        return on_scale(amounts * self.scale(point) + self.background(point), self.is_logarithmic)
+
+    def linearised(
+        self, points: np.ndarray, mean: np.ndarray, variance: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The mean of the readings, and their derivative by the amounts.
+
+        All are by (point, cell, column), like the mean and the variance of the amounts.
+        """
+        scale = self.scale(points)[:, None]
+        signal = scale * mean + self.background(points)[:, None]
+        positive = np.maximum(signal, TINY_AMOUNT)
+        slopes = np.where(self.is_logarithmic, scale / positive, scale)
+        logarithm = np.log(positive) - np.log1p(slopes**2 * variance.clip(0)) / 2
+        return np.where(self.is_logarithmic, logarithm, signal), slopes
 
     def _of_columns(self, kind: str, points: np.ndarray) -> np.ndarray:
         table = np.empty((*points.shape[:-1], len(self.measurements)))
         for at, (column, measurement) in enumerate(self.measurements.items()):
-            given = getattr(measurement, kind)
-            table[..., at] = (
-                self.unknowns.value(f"{kind} of {column}", points) if given is None else given
-            )
+            name, given = f"{kind} of {column}", getattr(measurement, kind)
+            table[..., at] = self.unknowns.value(name, points) if given is None else given
+            if name in self.effects:
+                table[..., at] *= self.unknowns.value(self.effects[name], points)
         return table
 
 
-class Snapshots(Term, Protocol):
-    """The term of one readout. Readings are logarithms where their measurement says so."""
-
-    @property
-    def readout(self) -> Readout: ...
-
-    @property
-    def readings(self) -> np.ndarray:
-        """By (row, column), with NaN where one is missing."""
-
-    def moments(self, point: np.ndarray) -> Moments:
-        """Of one cell's readings."""
-
-    def draw(self, point: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-        """The readings of new cells, as (cell, column)."""
+def along(point: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """``around(point)``, with steps only along the coordinates at some positions."""
+    points = np.tile(point, (1 + 2 * len(positions), 1))
+    points[:, positions] = around(point[positions])
+    return points
 
 
 def on_scale(values: np.ndarray, is_logarithmic: np.ndarray) -> np.ndarray:
@@ -102,34 +274,55 @@ def on_scale(values: np.ndarray, is_logarithmic: np.ndarray) -> np.ndarray:
     return np.where(is_logarithmic, np.log(values.clip(np.finfo(float).tiny)), values)
 
 
-def repeated(term: Snapshots, point: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Readings from a repetition of the experiment, in the shape of the term's own.
-
-    Cells that are many enough stand in for their law, which holds even where the network is wrong.
-    """
-    count = len(term.rows)
-    if count >= FEWEST_TO_BOOTSTRAP:
-        return term.readings[random.integers(count, size=count)]
-    return np.where(np.isnan(term.readings), np.nan, term.draw(point, count, random))
-
-
 def readouts(
-    equations: Equations, unknowns: Unknowns, do: Do, measurements: Mapping[str, Measurement]
+    model: ParametricModel,
+    condition: Condition,
+    in_time: bool,
+    measurements: Mapping[str, Measurement],
+    effects: Mapping[str, str],
 ) -> Iterator[Readout]:
     """A readout for each independent part. What no column depends on is in none."""
-    world = world_under(equations, merged(unknowns.rates(unknowns.first), do))
-    _ = world.kinetics  # refuses events and rates that follow time, which have no equilibrium
-    names = dict.fromkeys(measurement.of for measurement in measurements.values())
+    equations, first = model.equations, model.unknowns.first
+    whole = Readout(model, equations, condition, tuple(equations.changing), measurements)
+    if in_time:
+        worlds = [world_under(equations, actions) for actions in whole.phases(first)[-1].history]
+    else:
+        worlds = [world_under(equations, merged(whole.own_values(first), condition.do))]
+        _ = worlds[
+            0
+        ].kinetics  # refuses events and rates that follow time, which have no equilibrium
+    if not equations.changing:
+        raise SymscmError(f"Nothing changes {listing(measurements)}. Give the network reactions.")
+    names = dict.fromkeys(whole.names)
     seen = Observations(1, dict.fromkeys(names, np.zeros(1)), dict.fromkeys(names, 0.0))
-    parts = independent_parts(Question((world,), seen, 1, np.random.default_rng(0)), names)
-    parts = parts or [tuple(equations.changing)]
+    parts = independent_parts(Question(tuple(worlds), seen, 1, np.random.default_rng(0)), names)
+    parts = parts or [whole.species]
     part_with = {name: part for part in parts for name in part}
     columns: dict[Any, dict[str, Measurement]] = {}
     for column, measurement in measurements.items():
         law = equations.outputs.get(measurement.of)
         read = equations.reads(law) if law else [measurement.of]
-        # A column that never fluctuates can go with any part.
+        # A column that no reaction moves can go with any part.
         part = next((part_with[name] for name in read if name in part_with), parts[0])
         columns.setdefault(part, {})[column] = measurement
+    found: list[Readout] = []
     for part, own in columns.items():
-        yield Readout(equations, unknowns, do, part, own)
+        readout = replace(whole, species=part, measurements=own, effects=effects)
+        for other in [each for each in found if set(each.factors) & set(readout.factors)]:
+            found.remove(other)
+            readout = _joined(whole, readout, other)
+        found.append(readout)
+    yield from found
+
+
+def _joined(whole: Readout, first: Readout, second: Readout) -> Readout:
+    """Parts that share a factor are not independent."""
+    species, columns = (
+        {*first.species, *second.species},
+        {*first.measurements, *second.measurements},
+    )
+    return replace(
+        first,
+        species=tuple(name for name in whole.species if name in species),
+        measurements={k: x for k, x in whole.measurements.items() if k in columns},
+    )

@@ -1,8 +1,8 @@
-"""Cells at equilibrium, as a table that a fit can take."""
+"""Single cells, at equilibrium or in time, as a table that a fit can take."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
@@ -10,46 +10,56 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
+from symscm.inference.cells.at_rest import RestingCandidates
 from symscm.inference.cells.choice import (
     BEST,
+    FOR_MOMENTS,
     GAUSSIAN_FIRST,
     TRIVIAL,
     Candidates,
     Preference,
     chosen,
 )
-from symscm.inference.cells.exact import ExactSnapshots
-from symscm.inference.cells.gaussian import GAUSSIAN, LOG_NORMAL, MOMENTS, GaussianSnapshots
+from symscm.inference.cells.course import FEWEST_TO_BOOTSTRAP, CellTerm, Readings, Sample
+from symscm.inference.cells.exact import ExactTerm
+from symscm.inference.cells.gaussian import LOG_NORMAL, GaussianTerm
 from symscm.inference.cells.goodness_of_fit import goodness_of_fit
-from symscm.inference.cells.readout import Moments, Readout, Snapshots, readouts
+from symscm.inference.cells.in_time import TimedCandidates
+from symscm.inference.cells.master import MasterLaw
+from symscm.inference.cells.readout import Readout, readouts
 from symscm.inference.data import Cells, refuse_impossible
 from symscm.inference.likelihood import NO_LAW, Term
+from symscm.inference.scaling import Scaling
 from symscm.inference.tables import Condition, ParametricModel, Prediction, Predictor, Table
-from symscm.inference.unknowns import Unknown
+from symscm.inference.unknowns import Unknown, cv_name
 from symscm.runtime.errors import SymscmError, listing
-from symscm.runtime.interventions import Do
 from symscm.runtime.measurement import Measurement
 from symscm.runtime.numerics.master import WORK_PER_SECOND
 from symscm.runtime.numerics.stable_states import has_one_state
 
 MOST_CONDITIONS_TO_ENUMERATE = 20  # beyond, the Gaussian likelihood is used wherever it holds
 FEWEST_UNDER_LOG = 2.0  # with a smaller mean, one cell in seven or more would have no logarithm
+MOST_TRACK_READINGS = 1000  # distinct times, times columns: the side of their covariance matrix
+SAME_VARIATION = 0.2  # a CV may rise by this share before its quadrature is checked again
+DARKEST = 0.05  # the share of the cells that are taken to show only a background, as a first guess
+
+Placed = tuple[CellTerm, int, np.ndarray]  # a term, the place of its time, and those of its columns
 
 
 @dataclass(frozen=True, eq=False)
-class SnapshotTable(Table):
-    """Cells at equilibrium, and the order in which their likelihoods are tried."""
+class CellTable(Table):
+    """Measured cells, and the order in which their likelihoods are tried."""
 
     cells: Cells
     preference: Preference = BEST
 
-    @property
-    def size(self) -> int:
-        return len(self.cells.readings)
-
     @cached_property
+    def size(self) -> int:
+        return int(self.cells.cell_of.max()) + 1
+
+    @property
     def conditions(self) -> Sequence[Condition]:
-        return [Condition(do) for do in self.cells.conditions]
+        return self.cells.conditions
 
     @property
     def measurements(self) -> Mapping[str, Measurement]:
@@ -57,7 +67,8 @@ class SnapshotTable(Table):
 
     @property
     def description(self) -> str:
-        return f"{self.size:,} cells in {len(self.conditions)} condition(s)"
+        text = f"{self.size:,} cells in {len(self.conditions)} condition(s)"
+        return f"{text} at {len(set(self.cells.times))} time(s)" if self.cells.in_time else text
 
     @property
     def sees_variation(self) -> bool:
@@ -67,38 +78,50 @@ class SnapshotTable(Table):
         return self.cells.typical_values()
 
     def unknowns(self, model: ParametricModel) -> Sequence[Unknown]:
-        """Each free scale and noise, starting from what the readings suggest."""
+        """Each free scale, noise and background, starting from what the readings suggest."""
         cells, unknowns = self.cells, []
         refuse_impossible(model.network, cells, model.unknowns.names)
-        has_free_scale = any(each.scale is None for each in cells.measurements.values())
-        expected = self._expected_amounts(model) if has_free_scale else {}
+        is_open = any(
+            each.scale is None or each.background is None for each in self.measurements.values()
+        )
+        expected = self._expected_amounts(model) if is_open else {}
         for readings, (column, each) in zip(
-            cells.readings.T, cells.measurements.items(), strict=True
+            cells.readings.T, self.measurements.items(), strict=True
         ):
+            readings, background = readings[~np.isnan(readings)], each.background
+            if background is None:
+                unknowns.append(_background(column, readings, each.log))
+                background = unknowns[-1].start
             if each.scale is None:
-                level = np.exp(np.nanmean(readings)) if each.log else abs(np.nanmean(readings))
+                level = abs((np.exp(readings.mean()) if each.log else readings.mean()) - background)
                 guess = level / expected[column] if level * expected[column] > 0 else 1.0
                 unknowns.append(Unknown(f"scale of {column}", guess))
             if each.noise is None:
-                unknowns.append(Unknown(f"noise of {column}", np.nanstd(readings) / 2 or 1.0))
-        return unknowns
+                unknowns.append(Unknown(f"noise of {column}", readings.std() / 2 or 1.0))
+        return unknowns + cells.effect_unknowns()
 
     def first_terms(self, model: ParametricModel, point: np.ndarray) -> Sequence[Term]:
         """Matching two moments gets near from far away, but may pick the wrong regime."""
-        return [GaussianSnapshots.at(*block, point) for block in self._blocks(model)]
+        return [term for each in self._samples(model) for term in _candidates(each, point).rough()]
 
     def terms(
         self, model: ParametricModel, point: np.ndarray, previous: Sequence[Term] = ()
     ) -> Sequence[Term]:
-        if previous and all(isinstance(term, ExactSnapshots) for term in previous):
+        if previous and all(_is_still_exact(term, point) for term in previous):
             return previous
         if previous and _too_few_under_log(previous, point):
-            gaussian = (term for term in previous if isinstance(term, GaussianSnapshots))
+            gaussian = (term for term in previous if isinstance(term, GaussianTerm))
             return [replace(term, method=LOG_NORMAL) for term in gaussian]
         preference = self.preference
         if preference is BEST and len(self.conditions) > MOST_CONDITIONS_TO_ENUMERATE:
             preference = GAUSSIAN_FIRST
-        return [chosen(Candidates(*block, point), preference) for block in self._blocks(model)]
+        found = (chosen(_candidates(sample, point), preference) for sample in self._samples(model))
+        has_many = self.size >= FEWEST_TO_BOOTSTRAP
+        return [
+            replace(term, has_many_cells=has_many) if isinstance(term, GaussianTerm) else term
+            for terms in found
+            for term in terms
+        ]
 
     def predictor(
         self,
@@ -108,32 +131,48 @@ class SnapshotTable(Table):
         times: np.ndarray,
         point: np.ndarray,
     ) -> Predictor:
-        if np.isfinite(times).any() or condition.before is not None:
-            raise SymscmError(
-                "Cells at equilibrium say nothing of how fast things change. Leave out times= and "
-                "before=, or fit a time course."
-            )
-        log_normal = any(term.method == LOG_NORMAL for term in terms)
-        laws = self._laws_under(model, condition.do, point, log_normal)
+        is_plain = np.isinf(times).all() and not model.network.variation
+        preference = _preference_for(terms, BEST if is_plain else FOR_MOMENTS)
+        laws = list(self._laws_under(model, condition, times, point, preference))
+        size = len(self.measurements)
 
         def predict(near: np.ndarray) -> Prediction:
-            mean, covariance = self._moments(laws, near)
-            return Prediction(mean[None], covariance[None])
+            found = Prediction(np.zeros((len(times), size)), np.zeros((len(times), size, size)))
+            for law, at, own in laws:
+                found.mean[at, own], found.covariance[at][np.ix_(own, own)] = law.moments(near)
+            return found
 
         return predict
 
+    def draws(
+        self,
+        model: ParametricModel,
+        condition: Condition,
+        times: np.ndarray,
+        point: np.ndarray,
+        count: int,
+        random: np.random.Generator,
+    ) -> np.ndarray:
+        """New cells of the typical replicate, as (cell, time, column). Each time has other cells."""
+        found = np.empty((count, len(times), len(self.measurements)))
+        for sample, places in self._samples_under(model, condition, times):
+            own = np.ix_(range(count), places, self._places(sample.readout))
+            found[own] = _candidates(sample, point).new_cells(count, random)
+        return found
+
     def observed(self) -> pd.DataFrame:
         readings = pd.DataFrame(self.cells.readings, columns=list(self.measurements))
-        tidy = readings.assign(condition=self.cells.condition_of).melt(
-            "condition", var_name="column"
+        keys = {"condition": self.cells.condition_of, "time": self.cells.times}
+        tidy = readings.set_index(pd.MultiIndex.from_frame(pd.DataFrame(keys))).rename_axis(
+            columns="column"
         )
-        groups = tidy.dropna().groupby(["condition", "column"], sort=False)["value"]
-        return groups.agg(mean="mean", error="sem").reset_index().assign(time=np.inf)
+        groups = tidy.stack().dropna().groupby([*keys, "column"])
+        return groups.agg(mean="mean", error="sem").reset_index()
 
     def tests(
         self, model: ParametricModel, terms: Sequence[Term], point: np.ndarray
     ) -> pd.DataFrame:
-        return goodness_of_fit(model.network, cast(Sequence[Snapshots], terms), point)
+        return goodness_of_fit(model.network, cast(Sequence[CellTerm], terms), point)
 
     def misfit(self, terms: Sequence[Term]) -> str:
         if any(term.method == LOG_NORMAL for term in terms):
@@ -142,80 +181,148 @@ class SnapshotTable(Table):
 
     def has_one_optimum(self, model: ParametricModel, terms: Sequence[Term]) -> bool:
         """With one stable state, two moments leave no other regime for a further start to find."""
-        methods = {term.method for term in terms}
-        return methods <= {GAUSSIAN, MOMENTS} and has_one_state(model.equations)
+        are_moments = all(isinstance(x, GaussianTerm) and x.method != LOG_NORMAL for x in terms)
+        return (are_moments or self.cells.in_time) and has_one_state(model.equations)
 
     def for_further_starts(self, model: ParametricModel, terms: Sequence[Term]) -> Table | None:
-        """A switch's likelihood can have several maxima."""
-        if has_one_state(model.equations) or not all(map(_is_trivially_exact, terms)):
+        """The likelihood of a switch, or of a loop in time, can have several maxima."""
+        if has_one_state(model.equations):
             return None
-        return replace(self, preference=(Candidates.trivially_exact,))
+        if self.cells.in_time and all(isinstance(term, GaussianTerm) for term in terms):
+            return replace(self, preference=(Candidates.gaussian, Candidates.moments))
+        if all(isinstance(x, ExactTerm) and x.law.work <= TRIVIAL * WORK_PER_SECOND for x in terms):
+            return replace(self, preference=(Candidates.trivially_exact,))
+        return None
 
     def refuse_if_ruled_out(self, terms: Sequence[Term], point: np.ndarray) -> None:
-        for term in (term for term in terms if isinstance(term, ExactSnapshots)):
+        for term in (term for term in terms if isinstance(term, ExactTerm)):
             wrong = term.rows[term.ruled_out(point)]
             if len(wrong) == len(term.rows):
+                labels = self.cells.labels[np.isin(self.cells.cell_of, wrong)]
+                hint = ""
+                if term.times[0] == 0:
+                    hint = " If they had settled before time 0, say so with before=."
                 raise SymscmError(
                     f"No rates were found at which the network can give the readings of "
-                    f"{listing(term.readout.measurements, 5)} in cells "
-                    f"{listing(self.cells.labels[wrong], 5)}. Correct the data or "
-                    "the network, or start from other rates."
+                    f"{listing(term.readout.measurements, 5)} in cells {listing(labels, 5)}. "
+                    f"Correct the data or the network, or start from other rates.{hint}"
                 )
 
-    def _readouts(self, model: ParametricModel, do: Do) -> list[Readout]:
-        return list(readouts(model.equations, model.unknowns, do, self.measurements))
-
-    def _blocks(self, model: ParametricModel) -> list[tuple[Readout, np.ndarray, np.ndarray]]:
-        """For each condition and independent part: its readout, its rows and their readings."""
-        cells, found = self.cells, []
-        place = {column: at for at, column in enumerate(cells.measurements)}
-        for condition, do in enumerate(cells.conditions):
-            rows = np.flatnonzero(cells.condition_of == condition)
-            for readout in self._readouts(model, do):
-                readings = cells.readings[rows][:, [place[k] for k in readout.measurements]]
+    def _samples(self, model: ParametricModel) -> Iterator[Sample]:
+        """One for each condition, replicate and independent part that has readings."""
+        cells = self.cells
+        groups = pd.DataFrame({"condition": cells.condition_of, "replicate": cells.replicate_of})
+        for (condition, replicate), records in groups.groupby(list(groups)).indices.items():
+            effects, treatment = cells.effects_by_replicate[replicate], cells.conditions[condition]
+            for readout in readouts(model, treatment, cells.in_time, self.measurements, effects):
+                readings = cells.readings[np.ix_(records, self._places(readout))]
                 if (filled := ~np.isnan(readings).all(-1)).any():
-                    found.append((readout, rows[filled], readings[filled]))
-        return found
+                    own = records[filled]
+                    yield _sample(readout, cells.cell_of[own], cells.times[own], readings[filled])
+
+    def _places(self, readout: Readout) -> np.ndarray:
+        return np.array(list(map(list(self.measurements).index, readout.measurements)))
 
     def _laws_under(
-        self, model: ParametricModel, do: Do, point: np.ndarray, log_normal: bool = False
-    ) -> list[Snapshots]:
-        """Terms without cells, which can say what would be read under another condition."""
-        laws: list[Snapshots] = []
-        for readout in self._readouts(model, do):
-            empty = readout, np.zeros(0, dtype=int), np.zeros((0, len(readout.names))), point
-            laws.append(
-                GaussianSnapshots.at(*empty) if log_normal else chosen(Candidates(*empty), BEST)
-            )
-        return laws
+        self,
+        model: ParametricModel,
+        condition: Condition,
+        times: np.ndarray,
+        point: np.ndarray,
+        preference: Preference,
+    ) -> Iterator[Placed]:
+        """Terms without cells, which say what would be read."""
+        for sample, places in self._samples_under(model, condition, times):
+            for law, at in zip(chosen(_candidates(sample, point), preference), places, strict=True):
+                yield law, at, self._places(sample.readout)
 
-    def _moments(self, laws: Sequence[Snapshots], point: np.ndarray) -> Moments:
-        """Of all columns, from the laws of the independent parts."""
-        place = {column: at for at, column in enumerate(self.measurements)}
-        mean, covariance = np.zeros(len(place)), np.zeros((len(place), len(place)))
-        for law in laws:
-            own = [place[column] for column in law.readout.measurements]
-            mean[own], covariance[np.ix_(own, own)] = law.moments(point)
-        return mean, covariance
+    def _samples_under(
+        self, model: ParametricModel, condition: Condition, times: np.ndarray
+    ) -> Iterator[tuple[Sample, np.ndarray]]:
+        """Samples of the typical replicate that have no cells, each with the places of its times."""
+        for in_time in np.unique(np.isfinite(times)).tolist():
+            places = np.flatnonzero(np.isfinite(times) == in_time)
+            if not in_time and condition.before is not None and not has_one_state(model.equations):
+                raise SymscmError(
+                    "Where these cells come to rest may depend on before=. Ask about a late time."
+                )
+            treatment = condition if in_time else replace(condition, before=None)
+            for readout in readouts(model, treatment, in_time, self.measurements, {}):
+                none = dict.fromkeys(range(len(places)), Readings.none(len(readout.names)))
+                yield Sample(readout, times[places], none), places
 
     def _expected_amounts(self, model: ParametricModel) -> dict[str, float]:
-        """The mean of what each column reads at the starting values, over the conditions."""
+        """The mean of what each column reads at the starting values, over conditions and times."""
         cells, point = self.cells, model.unknowns.first
         plain = {
-            k: replace(x, scale=1.0, noise=0.0, log=False) for k, x in cells.measurements.items()
+            column: Measurement(each.of, 1.0, 0.0) for column, each in self.measurements.items()
         }
-        counted, means = replace(self, cells=replace(cells, measurements=plain)), []
-        for do in cells.conditions[:MOST_CONDITIONS_TO_ENUMERATE]:
+        counted = replace(self, cells=replace(cells, measurements=plain))
+        found: dict[str, list[float]] = {column: [] for column in plain}
+        for at, condition in enumerate(cells.conditions[:MOST_CONDITIONS_TO_ENUMERATE]):
+            question = model, condition, np.unique(cells.times[cells.condition_of == at]), point
             try:
-                laws = counted._laws_under(model, do, point)
-            except NO_LAW:  # a guess can be rough
-                laws = counted._laws_under(model, do, point, log_normal=True)
-            means.append(counted._moments(laws, point)[0])
-        return dict(zip(plain, np.mean(means, 0), strict=True))
+                laws = list(counted._laws_under(*question, (Candidates.rough,)))
+            except NO_LAW:  # the rate equations do not settle, but the molecules may
+                laws = list(counted._laws_under(*question, BEST))
+            for law, _, _ in laws:
+                for column, mean in zip(
+                    law.readout.measurements, law.moments(point)[0], strict=True
+                ):
+                    found[column].append(mean)
+        return {column: float(np.mean(means)) for column, means in found.items()}
 
 
-def _is_trivially_exact(term: Term) -> bool:
-    return isinstance(term, ExactSnapshots) and term.law.work <= TRIVIAL * WORK_PER_SECOND
+def _candidates(sample: Sample, point: np.ndarray) -> Candidates:
+    return (RestingCandidates if np.isinf(sample.times[0]) else TimedCandidates)(sample, point)
+
+
+def _preference_for(terms: Sequence[Term], otherwise: Preference) -> Preference:
+    """A fit under a likelihood that does not hold can predict only by the same one."""
+    return (Candidates.rough,) if any(term.method == LOG_NORMAL for term in terms) else otherwise
+
+
+def _sample(readout: Readout, cells: np.ndarray, times: np.ndarray, readings: np.ndarray) -> Sample:
+    """From the cell, the time and the readings of each record."""
+    distinct, time_of = np.unique(times, return_inverse=True)
+    is_single = np.bincount(cells)[cells] == 1
+    snapshots = {}
+    for at in np.unique(time_of[is_single]).tolist():
+        own = is_single & (time_of == at)
+        snapshots[at] = Readings(cells[own], readings[own])
+    if is_single.all():
+        return Sample(readout, distinct, snapshots)
+    if len(distinct) * readings.shape[1] > MOST_TRACK_READINGS:
+        raise SymscmError(
+            f"Cells of one condition are followed over {len(distinct):,} distinct times, in "
+            f"{readings.shape[1]} column(s), and the limit is {MOST_TRACK_READINGS:,} for their "
+            "product. Round the times to a common grid, or keep fewer."
+        )
+    rows, row_of = np.unique(cells[~is_single], return_inverse=True)
+    tracks = np.full((len(rows), len(distinct), readings.shape[1]), np.nan)
+    tracks[row_of, time_of[~is_single]] = readings[~is_single]
+    return Sample(readout, distinct, snapshots, Readings(rows, tracks.reshape(len(rows), -1)))
+
+
+def _background(column: str, readings: np.ndarray, is_logarithmic: bool) -> Unknown:
+    """It begins at half of what the darkest cells read. Only under a logarithm is it positive."""
+    name, darkest = f"background of {column}", np.quantile(readings, DARKEST)
+    if is_logarithmic:
+        return Unknown(name, float(np.exp(darkest)) / 2)
+    unit = max(abs(darkest), readings.std()) or 1.0
+    return Unknown(name, float(darkest) / 2, Scaling(unit, signed=True))
+
+
+def _is_still_exact(term: Term, point: np.ndarray) -> bool:
+    """States and steps follow the rates, but the average over the factors was chosen once."""
+    if not isinstance(term, ExactTerm):
+        return False
+    if not isinstance(term.law, MasterLaw):
+        return True
+    unknowns, then = term.readout.unknowns, term.law.course.point
+    fitted = [name for name in map(cv_name, term.readout.factors) if name in unknowns.position]
+    rises = (unknowns.value(name, point) / unknowns.value(name, then) - 1 for name in fitted)
+    return all(rise <= SAME_VARIATION for rise in rises)
 
 
 def _too_few_under_log(terms: Sequence[Term], point: np.ndarray) -> bool:
@@ -226,13 +333,14 @@ def _too_few_under_log(terms: Sequence[Term], point: np.ndarray) -> bool:
     """
     scarce = False
     for term in terms:
-        if not isinstance(term, GaussianSnapshots):
+        if not isinstance(term, GaussianTerm) or np.isfinite(term.times).any():
             return False
         readout = term.readout
-        logged = np.isin(readout.names, readout.species) & readout.is_logarithmic
+        logged = np.isin(readout.names, readout.species) & readout.needs_some
         if (
             logged.any()
-            and (term.law.of_amounts(point[None])[0][0, logged] < FEWEST_UNDER_LOG).any()
+            and (term.law.mean_amounts(point[None])[0, logged] < FEWEST_UNDER_LOG).any()
         ):
-            scarce |= Candidates(readout, term.rows, term.readings, point).trivially_exact() is None
+            sample = Sample(readout, term.times, {0: Readings(term.rows, term.readings)})
+            scarce |= _candidates(sample, point).trivially_exact() is None
     return scarce

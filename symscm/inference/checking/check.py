@@ -9,11 +9,12 @@ from typing import Any
 import pandas as pd
 
 from symscm.inference.cells.goodness_of_fit import FEWEST_CELLS
-from symscm.inference.data import Source
+from symscm.inference.cells.table import CellTable
 from symscm.inference.fitting.estimate import problem_of
 from symscm.inference.fitting.fit import Fit
 from symscm.inference.fitting.search import most_probable
-from symscm.inference.reading import read_tables
+from symscm.inference.reading import Data, read_tables
+from symscm.inference.tables import Table
 from symscm.network import Network
 from symscm.presentation.display import Displayed
 from symscm.queries.modules import check_network
@@ -47,8 +48,8 @@ class Check(Displayed):
 
 
 def check(
-    network: Network,
-    data: Source,
+    network: Network | Fit,
+    data: Data | None = None,
     *,
     measurements: Mapping[str, Measurement] | None = None,
     free: Sequence[Any] | None = None,
@@ -57,21 +58,38 @@ def check(
     """Fit the network, then test each independence that its graph implies and each mechanism.
 
     Args:
-        network: The network, whose rates are the starting values.
-        data: The cells, as for ``fit``.
+        network: The network, whose rates are the starting values; or a fit, with no data.
+        data: As for ``fit``.
         measurements: As for ``fit``.
         free: As for ``fit``. An empty list tests the rates as they stand.
         level: The chance of rejecting a network that is right.
     """
-    check_network(network)
-    tables = read_tables(network, data, measurements)
-    if sum(table.size for table in tables) < FEWEST_CELLS:
-        raise SymscmError(
-            f"No condition has the {FEWEST_CELLS} cells that a test needs. Measure more."
-        )
-    estimate = most_probable(problem_of(network, tables, free))
-    if estimate.tests.empty:
+    if not 0 < level < 1:
+        raise SymscmError(f"level is {level}. Give a probability, such as 0.05.")
+    if isinstance(network, Fit):
+        if not (data is None and measurements is None and free is None):
+            raise SymscmError(
+                "A fit has its data. Give check(fitted), or fitted.network with others."
+            )
+        _check_size(network.estimate.problem.tables)
+        fitted = network
+    else:
+        check_network(network)
+        if data is None:
+            raise SymscmError("check needs data for a network. Give a table, or a fit.")
+        tables = read_tables(network, data, measurements)
+        _check_size(tables)
+        fitted = Fit(most_probable(problem_of(network, tables, free)))
+    if fitted.estimate.tests.empty:
         raise SymscmError(
             "No reading varies in the fitted network, so nothing can be tested. Measure others."
         )
-    return Check(estimate.tests.copy(), level, Fit(estimate))
+    return Check(fitted.estimate.tests.copy(), level, fitted)
+
+
+def _check_size(tables: Sequence[Table]) -> None:
+    cells = [table.cells for table in tables if isinstance(table, CellTable)]
+    if len(cells) == len(tables) and sum(len(each.readings) for each in cells) < FEWEST_CELLS:
+        raise SymscmError(
+            f"No condition has the {FEWEST_CELLS} cells that a test needs. Measure more."
+        )

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from symscm.inference.checking.rivals import Rival, on_one_scale
-from symscm.inference.data import Source, read_cells
-from symscm.inference.fitting.estimate import Estimate
+from symscm.inference.checking.rivals import Rival, on_one_scale, usual_levels
+from symscm.inference.fitting.estimate import Estimate, problem_of
+from symscm.inference.fitting.fit import Fit
+from symscm.inference.reading import Data, read_tables
+from symscm.inference.tables import Condition
 from symscm.network import Network
+from symscm.queries.modules import check_network
 from symscm.queries.worlds import world_of
 from symscm.runtime.errors import SymscmError, random_generator
 from symscm.runtime.measurement import Measurement
@@ -25,30 +28,31 @@ FEWEST_SUGGESTED = 10  # cells
 
 
 def compare(
-    networks: Mapping[str, Network] | Sequence[Network],
-    data: Source,
+    networks: Mapping[str, Network | Fit] | Sequence[Network | Fit],
+    data: Data | None = None,
     seed: Any = 0,
     *,
     measurements: Mapping[str, Measurement] | None = None,
 ) -> pd.DataFrame:
-    """Candidates by their held-out log-likelihood for a cell, best first.
+    """Candidates by their held-out log-likelihood for a cell or a mean, best first.
 
     Where one cannot be told from the best, its verdict names the experiment that would tell.
 
     Args:
-        networks: Two or more, with different names or by label.
-        data: The cells, as for ``fit``.
+        networks: Two or more, with different names or by label. Each may be a fit, which has its
+            data, and keeps its free parameters, priors and bounds.
+        data: As for ``fit``.
         seed: For the split into folds.
         measurements: As for ``fit``.
     """
-    named = networks if isinstance(networks, Mapping) else {each.name: each for each in networks}
+    named = networks if isinstance(networks, Mapping) else {_name(each): each for each in networks}
     if len(named) < max(len(networks), 2):
         raise SymscmError(
             "Give two or more networks with different names, or a dict of them by label."
         )
-    rivals = [Rival(k, each, read_cells(each, data, measurements)) for k, each in named.items()]
+    rivals = [_rival(k, each, data, measurements) for k, each in named.items()]
     estimates = dict(zip(named, on_one_scale(rivals), strict=True))
-    folds = random_generator(seed).permutation(len(rivals[0].cells.readings)) % FOLDS
+    folds = random_generator(seed).permutation(rivals[0].problem.size) % FOLDS
     held_out = {}
     with Progress("Comparing") as progress:
         for label, estimate in estimates.items():
@@ -67,6 +71,26 @@ def compare(
     return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("network")
 
 
+def _name(candidate: Network | Fit) -> str:
+    network = candidate.estimate.problem.network if isinstance(candidate, Fit) else candidate
+    check_network(network)
+    return network.name
+
+
+def _rival(
+    label: str,
+    candidate: Network | Fit,
+    data: Data | None,
+    measurements: Mapping[str, Measurement] | None,
+) -> Rival:
+    if isinstance(candidate, Fit):
+        return Rival(label, candidate.estimate.problem, candidate.estimate)
+    check_network(candidate)
+    if data is None:
+        raise SymscmError(f"compare needs data for the network {label}. Give a table, or a fit.")
+    return Rival(label, problem_of(candidate, read_tables(candidate, data, measurements)))
+
+
 def _held_out(estimate: Estimate, folds: np.ndarray) -> np.ndarray:
     """Each cell's log-likelihood under the rates that fit the other folds."""
     likelihood, values = estimate.likelihood, np.zeros(len(folds))
@@ -78,23 +102,29 @@ def _held_out(estimate: Estimate, folds: np.ndarray) -> np.ndarray:
 
 
 def _telling_experiment(first: Estimate, second: Estimate) -> str:
-    """Among holds of one species or input at a third of its level, where the two disagree most."""
+    """Among holds of one species or input at a third of its level, where the two disagree most.
+
+    After time courses, the hold is added to the last condition, and read at the last time.
+    """
     network, distances = first.network, {}
-    world = world_of(network)
-    levels = world.amounts if world.settles else world.setting.values
+    world, levels, table = world_of(network), usual_levels(network), first.problem.tables[-1]
+    time = table.observed()["time"].max()
+    base = Condition() if np.isinf(time) else table.conditions[-1]
     columns = list(second.problem.measurements)
     order = [columns.index(column) for column in first.problem.measurements]
     for name in [*(pool.name for pool in network.pools), *map(str, network.inputs)]:
         level = float(f"{levels[name] / 3:.2g}")
         if name in world.equations.changing and not world.uncountable:
             level = round(level)
+        question = Condition({**base.do, name: level}, base.before), np.array([time])
         try:
-            mean, covariance = first.moments_under({name: level})
-            other_mean, other_covariance = second.moments_under({name: level})
+            (mean,), (covariance,) = first.predictor(*question)(first.optimum.point)
+            (other,), (other_covariance,) = second.predictor(*question)(second.optimum.point)
         except SymscmError:
             continue  # it cannot be held, or the other network lacks it
-        gap, spread = mean - other_mean[order], covariance + other_covariance[np.ix_(order, order)]
-        distances[f"do({name}={level:g})"] = gap @ pseudo_inverse(spread) @ gap
+        gap, spread = mean - other[order], covariance + other_covariance[np.ix_(order, order)]
+        when = "" if np.isinf(time) else f", read at {time:g},"
+        distances[f"do({name}={level:g}){when}"] = gap @ pseudo_inverse(spread) @ gap
     best = max(distances, key=distances.__getitem__, default=None)
     if best is None or distances[best] < INDISTINGUISHABLE:
         return "cannot be told from the best, even by holding one species"

@@ -11,11 +11,11 @@ import pandas as pd
 import sympy
 
 from symscm.inference.cells.choice import FOR_COMPARISON
-from symscm.inference.checking.rivals import Rival, on_one_scale
-from symscm.inference.data import Cells, Source, read_cells
+from symscm.inference.checking.rivals import Rival, on_one_scale, usual_levels
+from symscm.inference.fitting.estimate import design_of, problem_of
+from symscm.inference.reading import Data, read_tables
 from symscm.network import Network, Pool, Reaction
 from symscm.network.algebra import fresh_name
-from symscm.queries.worlds import world_of
 from symscm.runtime.errors import SymscmError
 from symscm.runtime.measurement import Measurement
 from symscm.runtime.progress import Progress
@@ -25,40 +25,43 @@ FIRST_SHARE = 0.1  # of an existing reaction's flux, at which a new one starts
 
 
 def score_edges(
-    network: Network, data: Source, *, measurements: Mapping[str, Measurement] | None = None
+    network: Network, data: Data, *, measurements: Mapping[str, Measurement] | None = None
 ) -> pd.DataFrame:
     """Each network one edge away, refitted, by its change in BIC. Below about -6, a change is supported.
 
     An edge is dropped by removing the reactions that read it, and added as a mass-action reaction.
     ``data`` and ``measurements`` are as for ``fit``.
     """
-    cells = read_cells(network, data, measurements)
+    tables = read_tables(network, data, measurements)
     if 2 * len(network.pools) * (len(network.pools) - 1) > MOST_EDGES:
         raise SymscmError(f"That is over {MOST_EDGES} networks to fit. Pick some, and use compare.")
-    base = Rival(network.name, network, cells)
-    candidates = dict(_neighbours(base.estimate(FOR_COMPARISON[0]).network, cells))
+    base = Rival(network.name, problem_of(network, tables))
+    candidates = dict(
+        _neighbours(base.estimate(FOR_COMPARISON[0]).network, design_of(tables).typical)
+    )
     rows: dict[str, dict[str, Any]] = {}
     with Progress("Scoring edges") as progress:
         for label, candidate in candidates.items():
-            rows[label] = _score(base, Rival(label, candidate, cells))
+            rows[label] = _score(base, label, candidate)
             progress.show(len(rows) / len(candidates))
     table = pd.DataFrame.from_dict(rows, "index").reindex(columns=["log_likelihood", "bic", "note"])
     return table.fillna({"note": ""}).sort_values("bic", kind="stable").rename_axis("change")
 
 
-def _score(base: Rival, candidate: Rival) -> dict[str, Any]:
+def _score(base: Rival, label: str, candidate: Network) -> dict[str, Any]:
     try:
-        before, after = (estimate.optimum for estimate in on_one_scale([base, candidate]))
+        rival = Rival(label, problem_of(candidate, base.problem.tables))
+        before, after = (estimate.optimum for estimate in on_one_scale([base, rival]))
     except SymscmError as refusal:
         return {"note": str(refusal)}
     gain = after.log_likelihood - before.log_likelihood
     extra = len(after.point) - len(before.point)
-    return {"log_likelihood": gain, "bic": extra * np.log(len(base.cells.readings)) - 2 * gain}
+    return {"log_likelihood": gain, "bic": extra * np.log(base.problem.size) - 2 * gain}
 
 
-def _neighbours(network: Network, cells: Cells) -> Iterator[tuple[str, Network]]:
+def _neighbours(network: Network, typical: Mapping[str, float]) -> Iterator[tuple[str, Network]]:
     """Each network that is one edge away, with words for the change."""
-    levels = world_of(network).amounts | cells.typical_values()
+    levels = usual_levels(network) | dict(typical)
     values = network.values | {symbol: levels[symbol.name] for symbol in network.species}
     for pool in network.pools:
         child = pool.species[0]

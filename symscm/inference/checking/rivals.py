@@ -2,35 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from symscm.inference.cells.choice import FOR_COMPARISON, Preference
-from symscm.inference.cells.exact import ExactSnapshots
-from symscm.inference.cells.gaussian import GaussianSnapshots
-from symscm.inference.cells.table import SnapshotTable
-from symscm.inference.data import Cells
-from symscm.inference.fitting.estimate import Estimate, problem_of
+from symscm.inference.cells.exact import ExactTerm
+from symscm.inference.cells.gaussian import GaussianTerm
+from symscm.inference.cells.table import CellTable
+from symscm.inference.fitting.estimate import Estimate, Problem
 from symscm.inference.fitting.search import most_probable
 from symscm.network import Network
+from symscm.queries.worlds import world_of
 from symscm.runtime.errors import SymscmError
 
 
 @dataclass(frozen=True, eq=False)
 class Rival:
-    """A network with its cells. It keeps its fit under each choice of likelihood."""
+    """A network with its data. It keeps its fit under each choice of likelihood.
+
+    Attributes:
+        fitted: A fit that the user has made, which stands if it can be compared with the others'.
+    """
 
     label: str
-    network: Network
-    cells: Cells
+    problem: Problem
+    fitted: Estimate | None = None
     _estimates: dict[Preference, Estimate] = field(default_factory=dict, init=False)
 
     def estimate(self, preference: Preference) -> Estimate:
         if preference not in self._estimates:
-            problem = problem_of(self.network, [SnapshotTable(self.cells, preference)])
-            self._estimates[preference] = most_probable(problem)
+            tables = [
+                replace(table, preference=preference) if isinstance(table, CellTable) else table
+                for table in self.problem.tables
+            ]
+            self._estimates[preference] = most_probable(replace(self.problem, tables=tables))
         return self._estimates[preference]
 
 
@@ -41,13 +48,12 @@ def on_one_scale(rivals: Sequence[Rival]) -> list[Estimate]:
     """
     first = rivals[0]
     for rival in rivals[1:]:
-        if rival.cells.measurements != first.cells.measurements:
+        if _explained(rival.problem) != _explained(first.problem):
             raise SymscmError(
-                f"{rival.label} does not explain the same columns as {first.label}. "
-                "Keep the columns that all candidates have."
+                f"{rival.label} does not explain the same columns and rows as {first.label}. "
+                "Keep the data that all candidates have."
             )
-    for preference in FOR_COMPARISON:
-        estimates = [rival.estimate(preference) for rival in rivals]
+    for estimates in _attempts(rivals):
         treatments = [_treatment(estimate) for estimate in estimates]
         if all(np.array_equal(each, treatments[0]) for each in treatments):
             return estimates
@@ -57,13 +63,38 @@ def on_one_scale(rivals: Sequence[Rival]) -> list[Estimate]:
     )
 
 
+def usual_levels(network: Network) -> dict[str, float]:
+    """Each species at equilibrium, or else at the start."""
+    world = world_of(network)
+    levels = world.amounts if world.settles else world.setting.values
+    return {symbol.name: float(levels[symbol.name]) for symbol in network.species}
+
+
+def _attempts(rivals: Sequence[Rival]) -> Iterator[list[Estimate]]:
+    if any(rival.fitted for rival in rivals):
+        yield [rival.fitted or rival.estimate(FOR_COMPARISON[0]) for rival in rivals]
+    for preference in FOR_COMPARISON:
+        yield [rival.estimate(preference) for rival in rivals]
+
+
+def _explained(problem: Problem) -> list[tuple[int, list[tuple[str, float]]]]:
+    """Enough of each table to tell whether two fits have the same readings, on the same scale."""
+    found = []
+    for table in problem.tables:
+        observed = table.observed()
+        totals = observed.groupby("column")["mean"].sum()
+        found.append((table.size, [(column, float(f"{x:.9g}")) for column, x in totals.items()]))
+    return found
+
+
 def _treatment(estimate: Estimate) -> np.ndarray:
-    """For each cell, how many readings count as Gaussian, and how many exactly."""
-    counts = np.zeros((2, estimate.likelihood.size), dtype=int)
-    for term in estimate.terms:
-        if isinstance(term, GaussianSnapshots):
+    """For each row, how many readings count as Gaussian, and how many exactly."""
+    likelihood = estimate.likelihood
+    counts = np.zeros((2, likelihood.size), dtype=int)
+    for term, first in zip(likelihood.terms, likelihood.first_rows, strict=True):
+        if isinstance(term, GaussianTerm):
             for group in term.groups:
-                counts[0, term.rows[group.cells]] += len(group.columns)
-        elif isinstance(term, ExactSnapshots):
-            counts[1, term.rows] += (~np.isnan(term.readings)).sum(-1)
+                counts[0, first + term.rows[group.cells]] += len(group.columns)
+        elif isinstance(term, ExactTerm):
+            counts[1, first + term.rows] += (~np.isnan(term.readings)).sum(-1)
     return counts

@@ -48,6 +48,11 @@ class FittedQuestion:
         }
         self.table = self._as_table(observed)
         self.measurements = {k: x for k, x in self.measurements.items() if k in self.table}
+        if problem.network.variation or any(x.background != 0 for x in self.measurements.values()):
+            raise SymscmError(
+                "A fit with variation or a background answers no counterfactuals. Ask "
+                "symscm.counterfactual about fitted.network."
+            )
         self.weighed: list[str] = []  # the columns that cannot be passed on as amounts
         taken = set(self.table) - set(self.measurements)
         for column, each in self.measurements.items():

@@ -223,12 +223,17 @@ def _untreated(network: Network, cells: Cells) -> dict[str, float]:
     if all rows share it. A do_ column is one, unless it restates the network's own value.
     """
     constants = {s.name: network.values[s] for s in (*network.inputs, *network.parameters)}
-    for condition in sorted(cells.conditions, key=len):
+    if cells.in_time:
+        raise SymscmError(
+            "The data have a column time, and these criteria are for cells at equilibrium. Keep "
+            "the rows from times by which they have settled and leave that column out, or use fit."
+        )
+    for condition in sorted((dict(each.do) for each in cells.conditions), key=len):
         changed = {name for name, value in condition.items() if constants.get(name) != value}
         if not changed or (len(cells.conditions) == 1 and changed.isdisjoint(cells.intervened)):
             return condition
     raise SymscmError(
-        f"Every cell is under an intervention, on {listing(cells.conditions[0])} for instance, and "
+        f"Every cell is under an intervention, on {listing(cells.conditions[0].do)} for instance, and "
         "these criteria need cells that were only observed. Add some, or use fit."
     )
 
@@ -240,7 +245,8 @@ def _complete_rows(cells: Cells, condition: dict[str, float], names: list[str]) 
             f"The estimate needs {absent[0]}, and the data have no such column. Add it."
         )
     columns = [list(cells.measurements).index(name) for name in names]
-    block = cells.readings[cells.condition_of == cells.conditions.index(condition)][:, columns]
+    place = [each.do for each in cells.conditions].index(condition)
+    block = cells.readings[cells.condition_of == place][:, columns]
     block = block[~np.isnan(block).any(-1)]
     if len(block) < CELLS_PER_SPECIES * len(names) or not block[:, 0].std():
         raise SymscmError(
