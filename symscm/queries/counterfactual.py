@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from symscm.network import Network
 from symscm.queries.remote import spread_over
 from symscm.queries.results import Counterfactual
 from symscm.queries.simulation import labelled, twins
-from symscm.queries.tables import Observed, as_table
+from symscm.queries.tables import Observed, as_table, by_cell_and_time
 from symscm.queries.units import accepts_units
 from symscm.queries.worlds import model_of
 from symscm.runtime.errors import SymscmError
 from symscm.runtime.explanations.prior import Prior
 from symscm.runtime.interventions import Do, by_names
+from symscm.runtime.measurement import Measurement
 from symscm.runtime.observations import Noise
 from symscm.runtime.verdicts import Outcome, Verdict
 
@@ -34,8 +36,10 @@ def counterfactual(
     *,
     noise: Noise = 0.0,
     given: Do | None = None,
-    time: float | None = None,
+    time: Any = None,
     start: float | None = None,
+    read: Any = None,
+    measurements: Mapping[str, Measurement] | None = None,
     prior: Prior | None = None,
     species: Sequence[str] | None = None,
     path: pd.DataFrame | str | os.PathLike[str] | None = None,
@@ -49,16 +53,21 @@ def counterfactual(
         network: The network.
         observed: Amounts by name, or a DataFrame or a file with a row for each cell. NaN is a
             missing value, a column ``do_<name>`` is what each cell was under, and an empty dict
-            asks about the whole population.
+            asks about the whole population. A table may have a column ``time``, and a column
+            ``cell`` that joins the rows of one cell.
         do: The intervention. An entry of None lifts that entry of ``given``.
         draws: How many draws for each cell.
-        method: "auto", "lna", "master", "paths", or the paper's "quantile" and "gaussian".
+        method: "auto", "lna", "ode", "master", "paths", or the paper's "quantile" and "gaussian".
         seed: A whole number or a NumPy Generator.
         noise: The standard deviation of measurement, for all names or by name.
         given: The intervention under which the cells were observed.
-        time: When they were observed, if not at equilibrium.
+        time: When they were observed, if not at equilibrium. With several times, each name has a
+            reading for each, as (time,) for one cell or as (cell, time).
         start: When ``do`` begins. By default a cell at equilibrium goes on from the stable state
             that it was seen in; 0 asks "had it been so from the initial state".
+        read: The times at which to give both worlds; by default when the cells were last seen. For
+            cells that were seen at equilibrium, the clock starts then.
+        measurements: For each column that is no amount, what it reads.
         prior: How far to trust that a surprising cell has the model's rates and totals.
         species: The species and outputs to give; by default all. Fewer can cost much less.
         path: Every event of one cell up to ``time``, as ``events`` gives it, instead of a snapshot.
@@ -67,9 +76,13 @@ def counterfactual(
         executor: Where "paths" runs, as for ``simulate``.
 
     Returns:
-        Paired draws of both worlds by (case, draw), and how they were found.
+        Paired draws of both worlds by (case, draw), or with ``read`` by (case, draw, time), and how
+        they were found.
     """
-    model, table = model_of(network), as_table(network, observed)
+    model = model_of(network)
+    table, time, cases = by_cell_and_time(
+        network, as_table(network, observed, measurements or ()), time
+    )
     if path is None:
         outcome = model.counterfactual(
             table,
@@ -81,16 +94,18 @@ def counterfactual(
             given=given,
             time=time,
             start=start,
+            read=read,
+            measurements=measurements,
             prior=prior,
             species=species,
             runs=runs,
             inference=inference,
             spread=spread_over(executor),
         )
-    elif time is None or len(table) or method not in ("auto", "paths"):
+    elif time is None or len(table) or read is not None or method not in ("auto", "paths"):
         raise SymscmError(
             "A path fixes the whole cell. Give observed={} and the time at which the record ends, "
-            "and leave method out."
+            "and leave method and read out."
         )
     else:
         paths = twins(
@@ -107,15 +122,27 @@ def counterfactual(
         worlds = [{str(name): x.to_numpy()[at].T for name, x in paths.items()} for at in (0, 1)]
         reason = "a recorded path can be conditioned on exactly"
         outcome = Outcome(worlds, 1, [Verdict(np.arange(1), "paths", reason, draws)])
-    cases = pd.RangeIndex(outcome.cells)
-    if isinstance(observed, pd.DataFrame) and len(observed) == outcome.cells:
-        cases = observed.index.to_flat_index()
-    factual, samples = (
-        labelled(
-            {name: np.broadcast_to(x, (outcome.cells, draws)) for name, x in world.items()},
-            {"case": cases, "draw": None},
-        )
-        for world in outcome.worlds
+    if cases is None or len(cases) != outcome.cells:
+        cases = pd.RangeIndex(outcome.cells)
+    axes: dict[str, Any] = {"case": cases, "draw": None}
+    factors = _dataset(outcome.factors, axes, (outcome.cells, draws))
+    if read is not None:
+        axes["time"] = np.array(read, float, ndmin=1)
+    shape = (outcome.cells, draws, *(len(axes[name]) for name in axes.keys() & {"time"}))
+    factual, samples = (_dataset(world, axes, shape) for world in outcome.worlds)
+    return Counterfactual(
+        samples,
+        factual,
+        by_names(do),
+        outcome.support,
+        outcome,
+        inactive=frozenset(list(total)[-1] for total in model.equations.totals),
+        factors=factors,
+        variation={name: model.equations.variation[name] for name in outcome.factors},
+        start=start,
+        measurements=measurements or {},
     )
-    inactive = frozenset(list(total)[-1] for total in model.equations.totals)
-    return Counterfactual(samples, factual, by_names(do), outcome.support, outcome, inactive)
+
+
+def _dataset(draws: Mapping[str, np.ndarray], axes: Mapping[str, Any], shape: tuple) -> xr.Dataset:
+    return labelled({name: np.broadcast_to(x, shape) for name, x in draws.items()}, axes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,9 +13,11 @@ import pandas as pd
 import xarray as xr
 
 from symscm.presentation.display import Displayed, described
+from symscm.queries.tables import readings_table
 from symscm.runtime.arrays import stack
 from symscm.runtime.errors import SymscmError, listing, unknown_name
 from symscm.runtime.explanations.weighing import AS_IT_STANDS, SEVERAL, Explanation
+from symscm.runtime.measurement import Measurement
 from symscm.runtime.questions.draws import compact
 from symscm.runtime.verdicts import Outcome
 
@@ -31,7 +33,8 @@ def interval(draws: np.ndarray, level: float) -> np.ndarray:
 
 
 def _statistics(samples: np.ndarray, factual: np.ndarray, level: float) -> np.ndarray:
-    """STATISTICS along a last axis, in place of the draws."""
+    """From (case, draw, ...) to (case, ..., STATISTICS)."""
+    samples, factual = np.moveaxis(samples, 1, -1), np.moveaxis(factual, 1, -1)
     effect = samples - factual
     own = (factual.mean(-1), samples.mean(-1), samples.std(-1), *interval(samples, level))
     return stack([*own, effect.mean(-1), *interval(effect, level)])
@@ -59,7 +62,7 @@ def _in_words(explanation: Explanation) -> str:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Counterfactual(Displayed):
-    """Paired draws of both worlds, each a read-only Dataset by (case, draw)."""
+    """Paired draws of both worlds, each a read-only Dataset by (case, draw) or (case, draw, time)."""
 
     samples: xr.Dataset
     factual: xr.Dataset  # the observation, with what was not observed filled in
@@ -67,6 +70,10 @@ class Counterfactual(Displayed):
     effective_size: np.ndarray  # how many independent draws or runs support each case
     outcome: Outcome  # how each part was answered for each case
     inactive: frozenset[str]  # the species that follow from totals
+    factors: xr.Dataset  # each cell's own, as inferred, by (case, draw)
+    variation: dict[str, float]  # their coefficients of variation between cells
+    start: float | None  # when `do` begins, if that was given
+    measurements: Mapping[str, Measurement]
 
     @property
     def method(self) -> str:
@@ -121,6 +128,26 @@ class Counterfactual(Displayed):
         return tuple(_disputed(self._explained.get(case, [])) for case in cases)
 
     @cached_property
+    def readings(self) -> pd.DataFrame:
+        """What was seen, in molecules: case, time, species, amount, and low and high at one sd."""
+        return readings_table(self.outcome.sightings, self.measurements, self._labels[0])
+
+    @property
+    def _labels(self) -> list[pd.Index]:
+        """Of the cases, and of the times if there are any."""
+        case, _, *time = self.samples[next(iter(self.samples))].dims
+        return [
+            self.samples.indexes[case].rename("case"),
+            *(self.samples.indexes[x].rename("time") for x in time),
+        ]
+
+    def outcomes(self, *outcomes: Any) -> Any:
+        """Outcomes of the path in both worlds, such as ``Peak("ERK")``. The question needs ``read``."""
+        from symscm.queries.outcomes import path_outcomes
+
+        return path_outcomes(self, outcomes)
+
+    @cached_property
     def effect(self) -> xr.Dataset:
         """Counterfactual minus factual, draw by draw."""
         gaps = {
@@ -133,22 +160,37 @@ class Counterfactual(Displayed):
         return compact(self.samples[name].to_numpy()), compact(self.factual[name].to_numpy())
 
     def summary(self, level: float = 0.9) -> pd.DataFrame:
-        """Means and central intervals: a row for each species, and for each case if there are several."""
-        cases = self.samples[next(iter(self.samples.dims))].to_numpy()
-        table = np.empty((len(cases), len(self.samples), len(STATISTICS)))
+        """Means and central intervals, by case if there are several, by species, and by any times read."""
+        cases, *times = self._labels
+        table = np.empty((len(cases), len(self.samples), *map(len, times), len(STATISTICS)))
         for at, name in enumerate(self.samples):
             table[:, at] = _statistics(*self._pair(name), level)
-        index = pd.MultiIndex.from_product([cases, list(self.samples)], names=["case", "species"])
+        index = pd.MultiIndex.from_product(
+            [cases, pd.Index(list(self.samples), name="species"), *times]
+        )
         frame = pd.DataFrame(table.reshape(len(index), -1), index, STATISTICS)
         return frame.droplevel("case") if len(cases) == 1 else frame
 
     def average(self, level: float = 0.9) -> pd.DataFrame:
         """The same for the mean over the cases: the average effect in these cells."""
-        rows = {}
-        for name in self.samples:
-            samples, factual = (np.nanmean(world, 0) for world in self._pair(name))
-            rows[name] = _statistics(samples, factual, level)
-        return pd.DataFrame.from_dict(rows, "index", columns=STATISTICS).rename_axis("species")
+        _, *times = self._labels
+        table = np.empty((len(self.samples), *map(len, times), len(STATISTICS)))
+        for at, name in enumerate(self.samples):
+            table[at] = _statistics(
+                *(np.nanmean(x, 0, keepdims=True) for x in self._pair(name)), level
+            )
+        species = pd.Index(list(self.samples), name="species")
+        index = pd.MultiIndex.from_product([species, *times]) if times else species
+        return pd.DataFrame(table.reshape(len(index), -1), index, STATISTICS)
+
+    def factor_summary(self, level: float = 0.9) -> pd.DataFrame:
+        """The mean and central interval of each inferred factor, by case if there are several."""
+        cases, draws = self._labels[0], [x.to_numpy() for x in self.factors.values()]
+        table = [stack([x.mean(-1), x.std(-1), *interval(x, level)]) for x in draws]
+        index = pd.MultiIndex.from_product([cases, pd.Index(list(self.factors), name="factor")])
+        values = np.array(table).reshape(len(draws), len(cases), 4).swapaxes(0, 1)
+        frame = pd.DataFrame(values.reshape(len(index), 4), index, ["mean", "sd", "low", "high"])
+        return frame.droplevel("case") if len(cases) == 1 else frame
 
     def plot(self, species: Sequence[str] | None = None) -> Any:
         """Histograms of the effect, on the species named or else on those that it moves."""
@@ -188,4 +230,7 @@ class Counterfactual(Displayed):
             if len(self.effective_size) > 1
             else []
         )
-        return [*self.notes, *heading, self.average()]
+        parts = [*self.notes, *heading, self.average()]
+        if self.factors and len(self.effective_size) == 1:
+            parts += ["The cell's factors:", self.factor_summary()]
+        return parts

@@ -32,18 +32,19 @@ def sample(
         network: The network.
         draws: How many cells.
         do: The intervention that they are under.
-        method: "auto", "lna", "master", "paths", or the paper's "quantile" and "gaussian".
+        method: "auto", "lna", "ode", "master", "paths", or the paper's "quantile" and "gaussian".
         seed: A whole number or a NumPy Generator.
         species: The species and outputs to give; by default all. Fewer can cost much less.
         executor: Where "paths" runs, as for ``simulate``.
 
     Returns:
-        A row for each cell. ``attrs`` has the ``method``, its ``reason`` and its ``error_bound``.
+        A row for each cell, with its factors if cells differ and ``species`` is not given.
+        ``attrs`` has the ``method``, its ``reason`` and its ``error_bound``.
     """
     model = model_of(network)
     spread = spread_over(executor)
     outcome = model.sample(draws, do, method, seed, species=species, spread=spread)
-    (columns,) = outcome.worlds
+    columns = outcome.worlds[0] | (outcome.factors if species is None else {})
     cells = pd.DataFrame({name: np.broadcast_to(x[0], draws) for name, x in columns.items()})
     cells.attrs.update(
         method=outcome.method, reason=outcome.reason, error_bound=outcome.error_bound

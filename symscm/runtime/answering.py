@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .cells.history import by_reachable_state
+from .courses import through_reads
 from .errors import SymscmError, listing, warn
 from .explanations.averaging import with_explanations
 from .explanations.prior import Prior
@@ -13,13 +15,15 @@ from .methods.auto import NoMethodError
 from .methods.paths.ensembles import time_of_equilibrium
 from .methods.protocol import Method
 from .numerics.last_event import changed_by_time
+from .questions.completion import complete
 from .questions.draws import fill_in, joined
 from .questions.events import after_events, ends_surely
 from .questions.history import by_stable_state
 from .questions.parts import independent_parts, restricted, upstream_parts
 from .questions.question import Draws, Question
-from .verdicts import Verdict
+from .verdicts import Outcome, Verdict
 
+SLOWER = 10  # than the average cell, to come to rest; a slower one is rare
 MOST_UPSTREAM_PARTS = 20  # to try, when the whole of a part would take too long
 
 
@@ -34,12 +38,26 @@ class Plan:
         self, question: Question, wanted: Collection[str] | None
     ) -> tuple[list[Draws], list[Verdict]]:
         """Each world's draws of at least what is ``wanted``, which by default is everything."""
-        if question.time is None and changed_by_time(question.factual.equations):
+        equations = question.factual.equations
+        question = replace(question, wanted=None if wanted is None else frozenset(wanted))
+        if question.time is None and not question.reads and changed_by_time(equations):
             question = self._after_events(question)
         if self.method and not self.method.by_parts:
-            return self._part(question)
-        parts = independent_parts(question, wanted)
-        if parts == [tuple(question.factual.equations.changing)] and wanted is not None:
+            worlds, verdicts = self._part(question)
+        else:
+            worlds, verdicts = self._in_parts(question)
+        if question.by_run or question.reads or question.free_factors:
+            complete(question, worlds, equations.readable if wanted is None else list(wanted))
+        else:
+            for amounts, world in zip(
+                worlds, [*question.worlds, question.counterfactual], strict=False
+            ):
+                fill_in(amounts, world)
+        return worlds, verdicts
+
+    def _in_parts(self, question: Question) -> tuple[list[Draws], list[Verdict]]:
+        parts = independent_parts(question, question.wanted)
+        if parts == [tuple(question.factual.equations.changing)] and question.wanted is not None:
             return self._part(question)
         worlds: list[Draws] = [{} for _ in range(len(question.worlds) + bool(question.mediators))]
         verdicts, failures = [], []
@@ -48,20 +66,16 @@ class Plan:
             try:
                 drawn, how = self._part(own)
             except NoMethodError as refusal:
-                if not refusal.too_costly or wanted is not None:
+                if not refusal.too_costly or question.wanted is not None:
                     raise
                 failures.append(refusal)
                 drawn, how = self._upstream(own)
-            kept = [*part, *own.factual.equations.outputs] if own is not question else None
+            kept = {*part, *own.factual.equations.outputs, *own.factors}
             for whole, some in zip(worlds, [*drawn, drawn[-1]], strict=False):
-                whole |= some if kept is None else {k: some[k] for k in kept if k in some}
+                whole |= some if own is question else _only(some, kept)
             verdicts += how
         if failures:
             _leave_open(question, worlds, failures[0], bool(verdicts))
-        for amounts, world in zip(
-            worlds, [*question.worlds, question.counterfactual], strict=False
-        ):
-            fill_in(amounts, world)
         return worlds, verdicts or [
             Verdict(np.arange(question.seen.cells), "lna", "nothing changes", question.draws)
         ]
@@ -71,6 +85,11 @@ class Plan:
         simulates = self.method is None or self.method is method_named("paths")
         if question.start:
             raise SymscmError("With events, start= needs the time= at which the cells are read.")
+        if question.by_run and (self.method is None or self.method.automatic):
+            # Each cell has its own end of the events, so all are followed through them.
+            finals = [world.final for world in question.worlds]
+            end = max((x.ending.time if x.ending else 0) + SLOWER * x.burn_in for x in finals)
+            return replace(question, time=end)
         if not simulates or all(map(ends_surely, question.worlds)):
             return after_events(question)
         if uncountable := next(filter(None, (w.uncountable for w in question.worlds)), ""):
@@ -86,31 +105,51 @@ class Plan:
         """The answer for the largest part above the costly one. That cannot reach it, so it stands."""
         for part in upstream_parts(question)[:MOST_UPSTREAM_PARTS]:
             try:
-                drawn, verdicts = self._part(restricted(question, part))
+                drawn, verdicts = self._part(own := restricted(question, part))
             except NoMethodError:
                 continue
-            return [{name: world[name] for name in part} for world in drawn], verdicts
+            return [_only(world, {*part, *own.factors}) for world in drawn], verdicts
         return [{} for _ in question.worlds], []
 
     def _part(self, question: Question) -> tuple[list[Draws], list[Verdict]]:
+        if question.reads:
+            return through_reads(question, self.method, self._cells)
+        return self._cells(question, self.method)
+
+    def _cells(
+        self, question: Question, method: Method | None
+    ) -> tuple[list[Draws], list[Verdict]]:
         verdicts: list[Verdict] = []
+        by_state = by_reachable_state if question.factors else by_stable_state
 
         def pieces() -> Iterator[tuple[np.ndarray, list[Draws]]]:
-            for cells, own in by_stable_state(question):
-                for rows, worlds, how in with_explanations(own, self.method, self.prior):
+            for cells, own in by_state(question):
+                for rows, worlds, how in with_explanations(own, method, self.prior):
                     verdicts.extend(replace(each, cells=cells[rows][each.cells]) for each in how)
                     yield cells[rows], worlds
 
-        return list(joined(pieces(), question.seen.cells, question.draws)), verdicts
+        worlds = list(joined(pieces(), question.seen.cells, question.draws))
+        refusal = next((each.refusal for each in verdicts if each.refusal), None)
+        if refusal and not Outcome(worlds, question.seen.cells, verdicts).support.any():
+            raise refusal
+        return worlds, verdicts
+
+
+def _only(draws: Draws, names: set[str]) -> Draws:
+    return {
+        key: x for key, x in draws.items() if (key[0] if isinstance(key, tuple) else key) in names
+    }
 
 
 def _leave_open(
     question: Question, worlds: list[Draws], refusal: NoMethodError, answered: bool
 ) -> None:
     """What is too costly does not take the rest with it: its draws are NaN."""
-    missing = [name for name in question.factual.equations.changing if name not in worlds[0]]
+    changing = question.factual.equations.changing
+    missing = [name for name in changing if not _only(worlds[0], {name})]
     if not answered:
         raise refusal
     warn(f"The draws of {listing(missing, 5)} are NaN. {refusal}")
     for world in worlds:
-        world |= dict.fromkeys(missing, np.full((1, 1), np.nan))
+        keys = [(name, time) for name in missing for time in question.reads] or missing
+        world |= dict.fromkeys(keys, np.full((1, 1), np.nan))

@@ -5,11 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from .cells.draws import remedy_for
 from .errors import SymscmError, warn
+from .interventions import has_schedule
 from .methods import auto
 from .methods.auto import Choice, NoMethodError
-from .methods.protocol import Method, TooCostlyError
+from .methods.protocol import Fitness, Method, TooCostlyError
 from .observations import completed
+from .questions.completion import keep_what_moves_alike
 from .questions.draws import keep_what_is_known
 from .questions.history import settled_worlds
 from .questions.question import Draws, Question
@@ -23,13 +26,12 @@ def attempts(
     question: Question, cells: np.ndarray, method: Method | None, largest_error: float
 ) -> Iterator[Piece]:
     """Methods in turn, each for the cells that none before it could support."""
-    factual = question.factual
-    alike = alike_in_all_cells(factual.equations, factual.actions)
-    question = replace(question, seen=completed(alike, factual.setting, question.seen[cells]))
+    question, fitness = _checked(question.about(cells)), dict[str, Fitness]()
     if method:
         choices: Iterator[Choice] = iter([Choice(method)])
     else:
-        choices = auto.choices(question, largest_error)
+        choices = auto.choices(question, largest_error, fitness)
+        question = replace(question, allowed_error=largest_error)
     unsupported: Piece | None = None
     try:
         for choice in choices:
@@ -48,13 +50,28 @@ def attempts(
                 return
             if not lacking.all():
                 yield _some(cells, worlds, verdict, ~lacking)
+            if verdict.objection:
+                fitness[verdict.method] = Fitness.none(
+                    verdict.objection, remedy_for(verdict.objection)
+                )
             unsupported = _some(cells, worlds, verdict, lacking)
             cells, question = cells[lacking], question.about(np.flatnonzero(lacking))
-    except NoMethodError:
+    except NoMethodError as refusal:
         if unsupported is None:
             raise
+        if unsupported[2][0].objection:
+            unsupported[2][0] = replace(unsupported[2][0], refusal=refusal)
     assert unsupported
     yield unsupported
+
+
+def _checked(question: Question) -> Question:
+    """With what conservation implies, where the totals are those of the factual World."""
+    factual = question.factual
+    if question.conditions or has_schedule(question.given):
+        return question
+    alike = alike_in_all_cells(factual.equations, factual.actions)
+    return replace(question, seen=completed(alike, factual.setting, question.seen))
 
 
 def _answer(choice: Choice, question: Question) -> tuple[list[Draws], Verdict]:
@@ -65,14 +82,18 @@ def _answer(choice: Choice, question: Question) -> tuple[list[Draws], Verdict]:
     answer = (
         method.counterfactual(question) if len(question.worlds) > 1 else method.sample(question)
     )
-    if not choice.automatic and method.one_state:
+    if not choice.automatic and method.one_state and question.time is None:
         for world in settled_worlds(question):
             for note in world.notes if world.settles else ():
                 warn(note)
-    keep_what_is_known(question, answer.worlds)
+    if question.by_run and method.automatic:
+        keep_what_moves_alike(question, answer.worlds)
+    else:
+        keep_what_is_known(question, answer.worlds)
     support = question.draws if answer.support is None else answer.support
     cells = np.arange(question.seen.cells)
-    return answer.worlds, Verdict(cells, method.name, choice.reason, support, answer.error_bound)
+    verdict = Verdict(cells, method.name, choice.reason, support, answer.error_bound)
+    return answer.worlds, replace(verdict, objection=answer.objection)
 
 
 def _some(cells: np.ndarray, worlds: list[Draws], verdict: Verdict, kept: np.ndarray) -> Piece:

@@ -111,6 +111,12 @@ class Equations:
         return found
 
     @cached_property
+    def resumed(self) -> "Equations":
+        """The same, for runs that go on from a later time: a trigger that is true then has fired."""
+        events = [event._replace(fires_at_start=False) for event in self.events]
+        return replace(self, events=events) if events else self
+
+    @cached_property
     def readable(self) -> list[str]:
         """What can be observed and asked about."""
         return [*self.species, *self.outputs]
@@ -119,6 +125,12 @@ class Equations:
     def totals(self) -> list[Mapping[str, float]]:
         """The weights of every conserved total."""
         return [*(dict.fromkeys(pool, 1) for pool in self.pools), *self.conserved]
+
+    @cached_property
+    def total_weights(self) -> np.ndarray:
+        """The same as (total, changing species)."""
+        rows = [[total.get(name, 0) for name in self.changing] for total in self.totals]
+        return np.array(rows, float).reshape(len(rows), len(self.changing))
 
     @cached_property
     def slopes(self) -> dict[tuple[str, str], Formula]:

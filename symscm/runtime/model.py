@@ -1,7 +1,6 @@
 """One network's samples and counterfactuals. The library and scm.py both ask here."""
 
-import math
-import numbers
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,21 +8,35 @@ from typing import Any
 import numpy as np
 
 from .answering import Plan
+from .arrays import stack
+from .cells.draws import remedy_for
 from .equations import Equations
-from .errors import SymscmError, check_count, listing, random_generator, unknown_name, warn
+from .errors import (
+    NoEquilibriumError,
+    SymscmError,
+    check_count,
+    listing,
+    random_generator,
+    unknown_name,
+    warn,
+)
 from .explanations.prior import Prior
 from .interventions import Do, by_names, single_valued
+from .measurement import Measurement, as_observed, checked_measurements
 from .memory import check_fits
 from .methods import method_named, method_names
+from .methods.auto import NoMethodError
 from .methods.protocol import Weighs
 from .observations import Noise, Observations
-from .questions.cases import by_condition, read_cells
+from .questions.cases import Case, Cases
 from .questions.draws import joined
 from .questions.question import Draws, Question
+from .questions.sightings import check_time, checked_times, read_sightings
 from .questions.worlds import World, world_under
 from .verdicts import Outcome, Verdict
 
 DOUBTING_METHODS = ("auto", "lna")  # by default the others take the model as it stands
+BATCHING_METHODS = ("lna", "ode")  # they take cells that each have their own inputs
 
 
 @dataclass(frozen=True)
@@ -48,9 +61,20 @@ class Model:
         plan, wanted = _plan(method, None), self.names(species)
         check_fits((len(wanted), draws))
         world = world_under(self.equations, do).counted
-        question = self._question((world,), Observations(1, {}, {}), draws, seed, spread=spread)
+        question = Question(
+            (world,),
+            Observations(1, {}, {}),
+            draws,
+            random_generator(seed),
+            spread=spread,
+            mechanisms=self.mechanisms,
+            given=world.actions,
+        )
         worlds, verdicts = plan.answer(question, None if species is None else wanted)
-        return Outcome([_chosen(worlds[0], wanted)], 1, verdicts)
+        factors = _chosen(worlds[0], list(question.free_factors))
+        return _without_unsupported(
+            Outcome([_chosen(worlds[0], wanted)], 1, verdicts, factors), plan
+        )
 
     def counterfactual(
         self,
@@ -62,8 +86,10 @@ class Model:
         *,
         noise: Noise = 0.0,
         given: Do | None = None,
-        time: float | None = None,
+        time: Any = None,
         start: float | None = None,
+        read: Any = None,
+        measurements: Mapping[str, Measurement] | None = None,
         prior: Prior | None = None,
         species: Iterable[Any] | None = None,
         mediators: Iterable[str] = (),
@@ -77,36 +103,42 @@ class Model:
         """
         check_count("draws", draws)
         plan, wanted, random = _plan(method, prior), self.names(species), random_generator(seed)
-        _check_options(plan, time, start, runs, inference)
-        seen, conditions = read_cells(self.equations, observed, noise)
-        check_fits((2, len(wanted), seen.cells, draws))
-        options = {
-            "time": time,
-            "start": start,
-            "runs": runs,
-            "inference": inference,
-            "spread": spread,
+        equations, reads = self.equations, () if read is None else checked_times("read", read)
+        if measurements and hasattr(observed, "items"):
+            measurements = checked_measurements(equations, measurements)
+            equations, observed, noise = as_observed(equations, observed, noise, measurements)
+        sightings, conditions = read_sightings(equations, observed, noise, time)
+        time, seen = sightings[-1]
+        _check_options(plan, time, start, reads, runs, inference, equations is not self.equations)
+        check_fits((2, len(wanted), seen.cells, draws, max(len(reads), 1)))
+        in_time = time is not None or bool(reads)
+        actions = (single_valued(by_names(each), in_time) for each in (given, do))
+        cases = Cases(equations, *actions, start, [each for _, each in sightings], conditions)
+        question = Question(
+            (),
+            seen,
+            draws,
+            random,
+            time=time,
+            start=start,
+            mediators=frozenset(mediators),
+            runs=runs,
+            inference=inference,
+            spread=spread,
+            mechanisms=self.mechanisms,
+            earlier=sightings[:-1],
+            reads=reads,
+        )
+        keys = [(name, when) for name in wanted for when in reads] or wanted
+        asked = None if species is None else wanted
+        worlds, verdicts = _by_cases(plan, question, cases, asked, [*keys, *equations.variation])
+        factors = {
+            name: worlds[0][name]
+            for name in equations.variation
+            if not np.isnan(worlds[0][name]).all()
         }
-        actions = single_valued(by_names(given)), single_valued(by_names(do))
-        verdicts: list[Verdict] = []
-
-        def pieces() -> Iterator[tuple[np.ndarray, list[Draws]]]:
-            for cells, worlds, own in by_condition(self.equations, *actions, seen, conditions):
-                question = self._question(
-                    worlds,
-                    seen[cells],
-                    draws,
-                    random,
-                    do=own,
-                    mediators=frozenset(mediators),
-                    **options,
-                )
-                drawn, how = plan.answer(question, None if species is None else wanted)
-                verdicts.extend(replace(each, cells=cells[each.cells]) for each in how)
-                yield cells, [_chosen(world, wanted) for world in drawn]
-
-        outcome = Outcome(list(joined(pieces(), seen.cells, draws)), seen.cells, verdicts)
-        return _without_unsupported(outcome, plan)
+        worlds = [_along_time(world, wanted, reads) for world in worlds]
+        return _without_unsupported(Outcome(worlds, seen.cells, verdicts, factors, sightings), plan)
 
     def names(self, species: Iterable[Any] | None) -> list[str]:
         """Some species and outputs by name, checked; by default all."""
@@ -119,23 +151,49 @@ class Model:
                 raise unknown_name(name, "species or output", known)
         return names
 
-    def _question(
-        self, worlds: tuple[World, ...], seen: Observations, draws: int, seed: Any, **options: Any
-    ) -> Question:
-        random = random_generator(seed)
-        return Question(
-            worlds,
-            seen,
-            draws,
-            random,
-            mechanisms=self.mechanisms,
-            **options,
+
+def _by_cases(
+    plan: Plan, question: Question, cases: Cases, wanted: list[str] | None, keys: list[Any]
+) -> tuple[list[Draws], list[Verdict]]:
+    """Cells with their own levels are answered together where that is right, and the rest apart."""
+    verdicts: list[Verdict] = []
+    unanswered = np.ones(question.seen.cells, bool)
+
+    def answer(case: Case) -> Outcome:
+        own = replace(question.about(case.cells), worlds=case.worlds, given=case.given, do=case.do)
+        drawn, how = plan.answer(replace(own, conditions=case.conditions), wanted)
+        return Outcome([_chosen(world, keys) for world in drawn], len(case.cells), how)
+
+    def pieces() -> Iterator[tuple[np.ndarray, list[Draws]]]:
+        can_batch = not question.mediators and (
+            not plan.method or plan.method.name in BATCHING_METHODS
         )
+        for case in cases.batches() if can_batch else ():
+            with contextlib.suppress(NoMethodError, NoEquilibriumError):
+                outcome = answer(case)
+                unanswered[case.cells] = outcome.support == 0
+                how = outcome.without(np.flatnonzero(outcome.support == 0))
+                verdicts.extend(replace(each, cells=case.cells[each.cells]) for each in how)
+                yield case.cells, outcome.worlds
+        for case in cases.one_by_one(np.flatnonzero(unanswered)):
+            outcome = answer(case)
+            verdicts.extend(
+                replace(each, cells=case.cells[each.cells]) for each in outcome.verdicts
+            )
+            yield case.cells, outcome.worlds
+
+    return list(joined(pieces(), question.seen.cells, question.draws)), verdicts
 
 
-def _chosen(amounts: Draws, names: list[str]) -> Draws:
+def _chosen(amounts: Draws, keys: Iterable[Any]) -> Draws:
     """An output that goes on following time has no value at equilibrium."""
-    return {name: amounts.get(name, np.full((1, 1), np.nan)) for name in names}
+    return {key: amounts.get(key, np.full((1, 1), np.nan)) for key in keys}
+
+
+def _along_time(amounts: Draws, names: list[str], reads: tuple[float, ...]) -> Draws:
+    if not reads:
+        return _chosen(amounts, names)
+    return {name: stack([amounts[name, time] for time in reads]) for name in names}
 
 
 def _plan(method: str, prior: Prior | None) -> Plan:
@@ -153,12 +211,21 @@ def _plan(method: str, prior: Prior | None) -> Plan:
     return Plan(chosen, prior)
 
 
-def _check_options(plan: Plan, time: Any, start: Any, runs: int | None, inference: str) -> None:
-    for name, value in (("time", time), ("start", start)):
-        if value is not None and not (
-            isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
-        ):
-            raise SymscmError(f"{name} is {value!r}. Give one time, 0 or more.")
+def _check_options(
+    plan: Plan,
+    time: Any,
+    start: Any,
+    reads: tuple[float, ...],
+    runs: int | None,
+    inference: str,
+    has_instruments: bool,
+) -> None:
+    check_time("start", start)
+    last = reads[-1] if reads else time
+    if start is not None and last is not None and start > last:
+        raise SymscmError(
+            f"start is {start}, after the cells are read at {last:g}. Give later times with read=."
+        )
     if runs is not None:
         check_count("runs", runs)
     factorised = plan.method is not None and not plan.method.automatic
@@ -166,9 +233,13 @@ def _check_options(plan: Plan, time: Any, start: Any, runs: int | None, inferenc
         raise SymscmError(
             f"inference={inference!r} belongs to the paper's SCM. Use it with method='gaussian'."
         )
-    if factorised and (time is not None or start):
+    if factorised and has_instruments:
         raise SymscmError(
-            "The paper's SCM describes an equilibrium. Leave method out with time, start or path."
+            "The paper's SCM takes one reading of a species, with Gaussian noise. Leave method out."
+        )
+    if factorised and (last is not None or start):
+        raise SymscmError(
+            "The paper's SCM describes an equilibrium. Leave method out with time, start, read or path."
         )
 
 
@@ -181,9 +252,19 @@ def _without_unsupported(outcome: Outcome, plan: Plan) -> Outcome:
         f"Too few simulated runs resemble cell {listing(unsupported, 5)} to support an answer. "
         "Raise runs=, give noise=, or use method='master' where molecules are few."
     )
+    lacking = (each for each in outcome.verdicts if np.any(each.support == 0))
+    if verdict := next((each for each in lacking if each.objection), None):
+        why = (
+            verdict.refusal
+            or f"The method {verdict.method} fails, as {verdict.objection}. {remedy_for(verdict.objection)}"
+        )
+        cause = f"Cell {listing(unsupported, 5)} has no answer. {why}"
     if plan.method or len(unsupported) == outcome.cells:
         raise SymscmError(cause)
     warn(f"Their draws are NaN: {cause}")
     blank = np.where(outcome.support == 0, np.nan, 0)[:, None]
-    worlds = [{name: values + blank for name, values in world.items()} for world in outcome.worlds]
-    return replace(outcome, worlds=worlds)
+    *worlds, factors = (
+        {name: (values.T + blank.T).T for name, values in world.items()}
+        for world in (*outcome.worlds, outcome.factors)
+    )
+    return replace(outcome, worlds=worlds, factors=factors)

@@ -4,7 +4,8 @@ Each factor is a parameter, which is 1 in the average cell. ``Equations.variatio
 coefficient of variation, and the values that it multiplies are laws that read it.
 """
 
-from collections.abc import Collection, Mapping
+import functools
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -29,6 +30,31 @@ def alike_in_all_cells(equations: Equations, assigned: Collection[str] = ()) -> 
         pools=[pool for pool in equations.pools if varied.isdisjoint(pool)],
         conserved=[total for total in equations.conserved if varied.isdisjoint(total)],
     )
+
+
+def factors_behind(equations: Equations, names: Iterable[str]) -> set[str]:
+    """The factors that some parameters, initial amounts or outputs follow."""
+    behind = _factors_by_name(equations)
+    return set().union(*(behind.get(name, ()) for name in names))
+
+
+@functools.lru_cache(maxsize=64)
+def _factors_by_name(equations: Equations) -> dict[str, set[str]]:
+    behind = {name: {name} for name in equations.variation}
+    for name, law in (*equations.values.items(), *equations.outputs.items()):
+        if callable(law):
+            behind[name] = set().union(*(behind.get(each, ()) for each in equations.reads(law)))
+    return behind
+
+
+@functools.lru_cache(maxsize=64)
+def factors_in_motion(equations: Equations) -> set[str]:
+    """The factors on which the course of the changing species rests."""
+    laws = [x for r in equations.reactions for x in (r.rate, *r.change.values())]
+    for event in equations.events:
+        laws += [event.trigger, event.delay, event.priority, *event.assignments.values()]
+    read = (name for law in laws if callable(law) for name in equations.reads(law))
+    return factors_behind(equations, [*equations.changing, *equations.set_by_events, *read])
 
 
 def log_sd(cv: Any) -> Any:

@@ -145,7 +145,7 @@ def test_paths_need_no_equilibrium(model):
     answer = symscm.counterfactual(network, {"X": 31}, {"k": 4}, 2000, seed=0, time=3)
     assert_follows(answer.samples["X"], stats.binom(31, 0.4))
     with pytest.raises(SymscmError, match="describes an equilibrium"):
-        symscm.counterfactual(network, {"X": 31}, {"k": 4}, method="lna", time=3)
+        symscm.counterfactual(network, {"X": 31}, {"k": 4}, method="quantile", time=3)
 
 
 def test_an_epidemic_ends_where_chance_takes_it(model):

@@ -39,7 +39,13 @@ def with_explanations(
 
 
 def _doubts(question: Question, method: Method | None, prior: Prior | None) -> dict[int, Doubt]:
-    if prior is None or question.timed or question.seen.is_empty or len(question.worlds) < 2:
+    if (
+        prior is None
+        or question.timed
+        or question.by_run
+        or question.seen.is_empty
+        or len(question.worlds) < 2
+    ):
         return {}
     # Only what lies above the readings can explain them.
     above = {s for part in independent_parts(question, question.seen.values) for s in part}

@@ -17,7 +17,7 @@ from .forms import (
 )
 from .resolving import resolve
 from .restarts import restarted
-from .stages import Stage, entered, moving_names, stages
+from .stages import Stage, entered, moving_names, stages, without_targets
 from .targets import solve_targets
 from .withheld import withheld
 from .worlds import both_worlds, changes, merged
@@ -46,5 +46,6 @@ __all__ = [
     "solve_targets",
     "value_of",
     "with_value",
+    "without_targets",
     "withheld",
 ]

@@ -59,7 +59,7 @@ def stages(
     for name in equations.variation.keys() & given.keys():
         if np.ndim(given[name]):
             own[name] = given.pop(name)
-    given, do = _without_targets(equations, given, do, start)
+    given, do = without_targets(equations, given, do, start)
     _check_schedules(equations, given, 0.0)
     _check_schedules(equations, do, start)
     _check_not_too_late(equations, [x for x in given if max(_entries(given[x], 0.0)) > 0])
@@ -172,7 +172,7 @@ def _added(
     return added
 
 
-def _without_targets(
+def without_targets(
     equations: Equations, given: Actions, do: Actions, start: float
 ) -> tuple[Actions, Actions]:
     """``given`` and ``do`` with each Target as the value of its rate, found for when it begins."""

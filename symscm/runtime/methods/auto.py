@@ -37,18 +37,23 @@ class NoMethodError(SymscmError):
         self.too_costly = too_costly
 
 
-def choices(question: Question, largest_error: float = LARGEST_ERROR) -> Iterator[Choice]:
+def choices(
+    question: Question,
+    largest_error: float = LARGEST_ERROR,
+    fitness: dict[str, Fitness] | None = None,
+) -> Iterator[Choice]:
     """The methods that would be right, best first. After the last, it raises NoMethodError.
 
     The cheapest method comes first if its error is negligible. Otherwise an exact one of negligible
-    cost does, and then all whose error is tolerable follow, by cost.
+    cost does, and then all whose error is tolerable follow, by cost. ``fitness`` gathers what is
+    known of each method, and the caller may add what a method finds once it runs.
     """
     if question.time is None:
         _check_equilibrium(question)
     methods = [method for method in map(method_named, method_names()[1:]) if method.automatic]
     costs = {method.name: method.cost(question) for method in methods}
     methods.sort(key=lambda method: costs[method.name])
-    fitness: dict[str, Fitness] = {}
+    fitness = {} if fitness is None else fitness
 
     def is_right(method: Method, error: float) -> bool:
         if method.name not in fitness:
@@ -61,7 +66,7 @@ def choices(question: Question, largest_error: float = LARGEST_ERROR) -> Iterato
         for method in list(untried):
             if costs[method.name] <= cost and is_right(method, error):
                 untried.remove(method)
-                reason, patience = _reason(method, fitness, largest_error), LARGEST_COST
+                reason, patience = _reason(question, method, fitness, largest_error), LARGEST_COST
                 # A cost is only an estimate, so a method gives way once the next would be done.
                 rivals = (rival for rival in untried if is_right(rival, largest_error))
                 if costs[method.name] and (rival := next(rivals, None)):
@@ -82,9 +87,13 @@ def _check_equilibrium(question: Question) -> None:
             continue
 
 
-def _reason(method: Method, fitness: dict[str, Fitness], largest_error: float) -> str:
+def _reason(
+    question: Question, method: Method, fitness: dict[str, Fitness], largest_error: float
+) -> str:
     """What rules out the cheaper methods, or else what speaks for this one."""
     objections = [each.reason for each in fitness.values() if each.error > largest_error]
+    # The first method for runs of their own is `ode`, whose objection tells least.
+    objections = objections[1:] if question.by_run and method.name != "ode" else objections
     return objections[0] if objections else fitness[method.name].reason
 
 

@@ -81,18 +81,20 @@ def keep_what_is_known(question: Question, drawn: Sequence[Draws]) -> None:
     Inputs and outputs that a method left out are filled in too. All is changed in place.
     """
     factual, seen, equations = drawn[0], question.seen, question.factual.equations
-    moved = moved_names(question.factual, question.counterfactual, question.timed)
-    _keep_observed(factual, seen, equations.species)
+    moved = moved_names(
+        question.factual, question.counterfactual, question.timed or question.by_run
+    )
+    keep_observed(factual, seen, equations.species)
     for amounts in drawn[1:]:
         amounts |= {name: factual[name] for name in equations.changing if name not in moved}
     for amounts, world in zip(drawn, [*question.worlds, question.counterfactual], strict=False):
         fill_in(amounts, world)
-    _keep_observed(factual, seen, equations.outputs)
+    keep_observed(factual, seen, equations.outputs)
     for amounts in drawn[1:]:
         amounts |= {name: factual[name] for name in equations.readable if name not in moved}
 
 
-def _keep_observed(amounts: Draws, seen: Observations, names: Iterable[str]) -> None:
+def keep_observed(amounts: Draws, seen: Observations, names: Iterable[str]) -> None:
     for name in names:
         if seen.is_whole(name):
             amounts[name] = seen.values[name][:, None]

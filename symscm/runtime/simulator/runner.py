@@ -103,15 +103,27 @@ class Runner:
         for at, (stage, following) in enumerate(itertools.pairwise(plan)):
             if following.time > stage.time:
                 inside = times[(times >= stage.time) & (times < following.time)]
-                table, settings = self.advance(settings, np.append(inside, following.time), True)
+                table, settings = self.through_stage(
+                    settings, np.append(inside, following.time), True
+                )
                 parts.append(table[:, :-1])
             histories = _histories(plan[: at + 2], twins)
             pairs = zip(itertools.cycle(settings), histories)
-            settings = [entered(equations, now, history) for now, history in pairs]
-        parts.append(self.advance(settings, times[times >= plan[-1].time])[0])
+            settings = [self.enter(now, history) for now, history in pairs]
+        parts.append(self.through_stage(settings, times[times >= plan[-1].time])[0])
         worlds = 2 if twins else 1
         parts = [x if x.shape[2] == worlds else np.repeat(x, worlds, axis=2) for x in parts]
         return np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+
+    def enter(self, now: Setting, history: Sequence[Actions]) -> Setting:
+        """The setting with which a world begins the last stage of its history."""
+        return entered(self.equations, now, history)
+
+    def through_stage(
+        self, settings: Sequence[Setting], times: np.ndarray, go_on: bool = False
+    ) -> tuple[np.ndarray, list[Setting]]:
+        """``advance`` through one stage, which ends at the last time if the runs ``go_on``."""
+        return self.advance(settings, times, go_on)
 
     def factors(self) -> dict[str, np.ndarray]:
         """Each run's own factors, as (run,). They depend only on the seed and the run's number."""

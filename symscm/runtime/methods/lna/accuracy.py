@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
+from ...cells.accuracy import PER_SHIFT, PER_SKEWNESS
 from ...numerics.fates import FEW, doubtful_fate, fewest_on_the_way
 from ...numerics.linear_noise import LinearNoise
 from ...questions.history import settled_worlds
@@ -18,7 +19,7 @@ from ...questions.question import Question
 from ...questions.readings import Readings
 from ...questions.worlds import World
 from ..protocol import Fitness
-from .errors import PER_SHIFT, PER_SKEWNESS, SOUND, inherited_skewness, judged, ratio
+from .errors import SOUND, inherited_skewness, judged, ratio
 from .lumpiness import effect_fitness
 
 # Where rates are probed, in standard deviations. A rare crossing can drive a whole species.

@@ -1,15 +1,9 @@
 """How faults of a Gaussian law turn into a Kolmogorov distance, and that into a verdict."""
 
-import math
-
 import numpy as np
 
 from ...errors import listing
 from ..protocol import LARGEST_ERROR, Fitness
-
-# The Kolmogorov distance that a unit of each fault makes, from the Edgeworth series.
-PER_SKEWNESS = 1 / (6 * math.sqrt(2 * math.pi))
-PER_SHIFT = 1 / math.sqrt(2 * math.pi)  # in standard deviations
 
 SOUND = Fitness("there is one stable state, with molecules enough for Gaussian fluctuations")
 

@@ -21,16 +21,18 @@ class PathsMethod:
     def applicable(self, question: Question) -> Fitness:
         if question.mediators:
             return Fitness.none("it follows two worlds, and mediation needs three")
+        if question.conditions:
+            return Fitness.none("each cell would need runs of its own")
         for world in question.worlds:
             if world.uncountable:
                 return Fitness.none("the amounts are not whole molecules", world.uncountable)
         if question.time is not None:
-            return Fitness("the question is about a given time", SAMPLING_ERROR)
+            return Fitness("exact runs hold at any time", SAMPLING_ERROR)
         return Fitness("exact runs hold for any network", SAMPLING_ERROR)
 
     def cost(self, question: Question) -> float:
         if question.time is not None:
-            return LEAST_COST  # a run that is heading for too many events refuses by itself
+            return LEAST_COST  # it counts the events once it is chosen, and gives way if it must
         from_rest = starts_at_rest(question)
         if question.seen.is_empty:
             fewest = FEWEST_RUNS_FROM_REST if from_rest else FEWEST_RUNS

@@ -9,21 +9,25 @@ import numpy as np
 
 from ...equations import CLOCK
 from ...interventions import restarted
+from ...numerics.stable_states import has_one_state
 from ...numerics.steady_state import NegativeAmountError, UnstableRestError
 from ...progress import waiting
 from ...questions.history import settled_worlds
 from ...questions.question import Question
+from ...questions.runs import Runs
 from ...questions.worlds import World
 from ...setting import Setting
 from ...simulator import Simulator
 from ..protocol import TooCostlyError
 from .costs import FIRST_LOOK, PERMANENT, seconds_for_event
 from .escapes import Escapes, forgets_start, has_fates
+from .runs import new_cells
 from .stationarity import is_drifting, remembers
 
 FEWEST_RUNS = 200  # to tell whether the law still changes
 FEWEST_RUNS_FROM_REST = 64  # where there is one fate, and so no class of runs to miss
 PILOT_RUNS = 2000  # the most that are watched; the rest just run as long as those had to
+PAIRED_RUNS = 1000  # that are watched where cells differ
 SNAPSHOTS_OF_A_RUN = 10
 MOST_DOUBLINGS = 40
 
@@ -32,12 +36,23 @@ class Ensemble:
     """Some runs of the question's worlds, which can be continued."""
 
     def __init__(
-        self, question: Question, worlds: Sequence[World], runs: int, from_rest: bool = False
+        self,
+        question: Question,
+        worlds: Sequence[World],
+        runs: int,
+        from_rest: bool = False,
+        in_pairs: bool = False,
     ) -> None:
-        """With ``from_rest`` they start at the steady state, and not at the initial one."""
+        """With ``from_rest`` they start at the steady state. Runs ``in_pairs`` share their factors."""
         self.question, self.worlds, self.runs, self.from_rest = question, worlds, runs, from_rest
         self.names = worlds[0].equations.changing
         self.settings = [_at_rest(world) if from_rest else world.setting for world in worlds]
+        self.cells = Runs(runs)
+        if question.factors:
+            self.cells = new_cells(question, runs)
+            if in_pairs:
+                self.cells = self.cells[np.arange(runs) // 2]
+            self.settings = self.cells.first_settings(question, len(worlds))
         self.durations: list[float] = []  # of the stages so far
         self.spacing = 0.0  # a time over which a run forgets its state
 
@@ -58,7 +73,10 @@ class Ensemble:
         """Give each run a twin, which goes on from the same state under the other world's actions."""
         (factual,), (setting,) = self.worlds, self.settings
         state = {name: setting.values[name] for name in self.names}
-        twin = restarted(other.equations, other.setting, other.actions, factual.actions, state)
+        fresh = (
+            self.cells.first_settings(self.question, 2)[1] if self.cells.factors else other.setting
+        )
+        twin = restarted(other.equations, fresh, other.actions, factual.actions, state)
         twin.values[CLOCK] = setting.values[CLOCK]
         self.worlds, self.settings = (factual, other), [setting, twin]
 
@@ -81,7 +99,7 @@ class Ensemble:
                 own.look(before[:, at], after[:, at])
             pending = [own for own in escapes if own.pending]
             watched_enough, steady = duration >= permanent, not is_drifting(*looks)
-            if steady and (watched_enough or not pending and not remembers(*looks)):
+            if steady and (watched_enough or not pending and not self._remembers(looks)):
                 # Where the first look was already right, other runs need go no further than that.
                 self.durations.append(first if elapsed == 2 * first else elapsed)
                 self.spacing = 2 * relaxation * (1 if watched_enough else duration / first)
@@ -91,6 +109,12 @@ class Ensemble:
                 self._check_cost(after, min(self.runs * duration, permanent))
             before, duration = after, elapsed
         raise _unsettled(elapsed)
+
+    def _remembers(self, looks: list[np.ndarray]) -> bool:
+        """A cell keeps its factors for good, so what counts is how it differs from its pair."""
+        if self.cells.factors:
+            looks = [look[::2] - look[1::2] for look in looks]
+        return remembers(*looks)
 
     def _check_cost(self, state: np.ndarray, duration: float) -> None:
         rates = (
@@ -141,12 +165,13 @@ def _first_look(world: World) -> float:
 def at_equilibrium(question: Question, runs: int) -> tuple[list[Ensemble], np.ndarray]:
     """Runs whose law has stopped changing, and their state as (run, world, species)."""
     staged = len(question.worlds) > 1 and bool(
-        question.start or question.continues and any(map(has_fates, settled_worlds(question)))
+        question.start or question.continues and _may_have_fates(question)
     )
     first_worlds = question.worlds[:1] if staged else settled_worlds(question)
     from_rest = starts_at_rest(question)
     fewest = FEWEST_RUNS_FROM_REST if from_rest else FEWEST_RUNS
-    pilot = Ensemble(question, first_worlds, min(max(runs, fewest), PILOT_RUNS), from_rest)
+    count = PAIRED_RUNS if question.factors else min(max(runs, fewest), PILOT_RUNS)
+    pilot = Ensemble(question, first_worlds, count, from_rest, in_pairs=True)
     if staged:
         if question.start:
             pilot.advance([question.start])
@@ -154,23 +179,33 @@ def at_equilibrium(question: Question, runs: int) -> tuple[list[Ensemble], np.nd
             pilot.settle()
         pilot.split(question.counterfactual)
     state = pilot.settle()
-    if runs <= pilot.runs:
-        return [pilot], state
-    rest = Ensemble(question, first_worlds, runs - pilot.runs, from_rest)
+    kept = [] if question.factors else [pilot]  # pairs are no independent cells
+    if kept and runs <= pilot.runs:
+        return kept, state
+    rest = Ensemble(question, first_worlds, runs - len(kept) * pilot.runs, from_rest)
     if staged:
         rest.advance([question.start or pilot.durations[0]])
         rest.split(question.counterfactual)
     rest.spacing = pilot.spacing
-    return [pilot, rest], np.concatenate([state, rest.advance(pilot.durations[-1:])[:, 0]])
+    states = [state] * len(kept) + [rest.advance(pilot.durations[-1:])[:, 0]]
+    return [*kept, rest], np.concatenate(states)
 
 
 def time_of_equilibrium(question: Question) -> float:
     """A time by which runs through a network's events have a law that no longer changes."""
-    pilot = Ensemble(question, question.worlds, PILOT_RUNS)
+    pilot = Ensemble(question, question.worlds, PILOT_RUNS, in_pairs=True)
     pilot.settle()
     return pilot.durations[0]
 
 
+def _may_have_fates(question: Question) -> bool:
+    if question.factors and not has_one_state(question.factual.equations):
+        return True  # some cells may have a second state that the average one lacks
+    return any(map(has_fates, settled_worlds(question)))
+
+
 def starts_at_rest(question: Question) -> bool:
     """Whether the way from the start makes no difference, so that runs can skip it."""
-    return not question.start and all(map(forgets_start, settled_worlds(question)))
+    return not (question.start or question.factors) and all(
+        map(forgets_start, settled_worlds(question))
+    )
