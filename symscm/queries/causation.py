@@ -11,7 +11,7 @@ import pandas as pd
 from symscm.network import Network
 from symscm.queries.counterfactual import counterfactual
 from symscm.queries.readouts import Crosses, PathOutcome, check_read, in_both_worlds, name_read
-from symscm.queries.tables import Observed
+from symscm.queries.tables import Observed, as_table, by_cell_and_time
 from symscm.queries.units import accepts_units
 from symscm.queries.worlds import model_of
 from symscm.runtime.errors import SymscmError
@@ -52,7 +52,9 @@ def causation(
     check_read(target, options.get("read"))
     if treated:
         # Cells that were seen at rest have always been under the treatment.
-        start = 0 if options.get("time") is None else options.get("start") or 0
+        observed = as_table(network, observed, options.get("measurements") or ())
+        at_rest = by_cell_and_time(network, observed, options.get("time"))[1] is None
+        start = 0 if at_rest else options.get("start") or 0
         options["given"], do = withheld(
             model_of(network).equations, options.get("given"), do, start
         )

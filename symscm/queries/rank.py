@@ -61,7 +61,7 @@ def rank(
         candidates = {described(by_names(do)): do for do in candidates}
     # Every candidate meets the same random numbers, so chance does not reorder them.
     options["seed"] = random_generator(options.get("seed")).integers(2**62)
-    observed = as_table(network, observed)  # a file is read once
+    observed = as_table(network, observed, options.get("measurements") or ())  # a file is read once
     rows: dict[str, dict[str, Any]] = {}
     with Progress("Ranking") as progress:
         for label, do in candidates.items():

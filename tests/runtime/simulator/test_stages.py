@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.integrate import solve_ivp
 
 import symscm
 from symscm import Initial, Reservoir, Scale, Schedule, SymscmError, Target
@@ -194,3 +195,22 @@ def test_a_late_change_that_would_do_nothing_is_refused(model):
     )
     assert (paths["a"] == paths["factor_a"]).all()
     assert (paths["a"] == 2).to_numpy().tolist() == [[False, True]] * 5
+
+
+def test_stages_match_a_solver_that_is_stopped_by_hand(model):
+    network = model(
+        "E + S => C; a*E*S; C => E + P; C; P => S; P; a = 0.1; E = 9; S = 30; C = 0; P = 0"
+    )
+
+    def follow(state, a, duration):
+        def drift(_, x):
+            binding = a * x[0] * x[1]
+            return [x[2] - binding, x[3] - binding, binding - x[2], x[2] - x[3]]
+
+        return solve_ivp(drift, (0, duration), state, rtol=1e-10, atol=1e-12).y[:, -1]
+
+    e, s, c, p = follow(follow([9, 30, 0, 0], 0.1, 1), 0.03, 1)
+    expected = follow(follow([e / 3, s + 2 * c / 3, c / 3, p], 0.03, 0.5), 0.1, 0.5)
+    do = {"a": Schedule({1: Scale(0.3), 2.5: None}), "E": Schedule({2: Scale(1 / 3)})}
+    end = symscm.simulate(network, [3], do=do, method="ode")
+    assert [end[name].item() for name in "ESCP"] == pytest.approx(expected, rel=1e-5)
