@@ -13,15 +13,18 @@ from typing import Any
 
 from symscm.runtime.methods import method_names
 
+_OUTCOME_KINDS = "peak:NAME, area:NAME, crosses:NAME,above=X or first-crossing:NAME,below=X"
+
 
 def _interventions(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group(
         "interventions, each of which can be repeated",
-        "An amount may have a unit, as in ERK=20nM or ERK=0.5own. Display names work too.",
+        "An amount may have a unit, as in ERK=20nM or ERK=0.5own. Display names work too. "
+        "A schedule is TIME:X,TIME:X, as in Drug=0:5,30:0; none in place of X lifts it.",
     )
     for option, example, meaning in (
         ("--do", "NAME=X", "hold a species, or set an input or a rate"),
-        ("--scale", "NAME=FACTOR", "multiply a rate or an input"),
+        ("--scale", "NAME=FACTOR", "multiply a rate or an input, or knock down a total"),
         ("--target", "NAME=X@RATE", "change RATE so that the species settles at X"),
         ("--initial", "NAME=X", "start from another amount, and so change the totals"),
         ("--reservoir", "NAME=X", "hold a species by an outside supply"),
@@ -32,10 +35,16 @@ def _interventions(command: argparse.ArgumentParser) -> None:
 def _observations(command: argparse.ArgumentParser) -> None:
     source = command.add_mutually_exclusive_group()
     source.add_argument(
-        "--observe", action="append", default=[], metavar="NAME=X", help="an amount in one cell"
+        "--observe",
+        action="append",
+        default=[],
+        metavar="NAME=X",
+        help="an amount in one cell; X,X,... for several times",
     )
     source.add_argument(
-        "--observed", metavar="FILE", help="a CSV, TSV or xlsx file with a row for each cell"
+        "--observed",
+        metavar="FILE",
+        help="a CSV, TSV or xlsx file with a row for each cell, or with a column time",
     )
     command.add_argument(
         "--noise", action="append", default=[], metavar="[NAME=]SD", help="measurement error"
@@ -57,6 +66,54 @@ def _observations(command: argparse.ArgumentParser) -> None:
     for kind in ("rates", "totals"):
         meaning = f"the prior chance that one of a cell's {kind} is not the model's (default 0.05)"
         command.add_argument(f"--doubt-{kind}", type=float, metavar="CHANCE", help=meaning)
+    _measurements(command)
+    group = command.add_argument_group(
+        "time", "TIMES are numbers between commas, or FIRST..LAST/COUNT as in 0..600/61."
+    )
+    group.add_argument(
+        "--time", metavar="TIMES", help="when the cells were observed, if not at equilibrium"
+    )
+    group.add_argument(
+        "--start",
+        type=float,
+        metavar="TIME",
+        help="when the intervention begins; 0 is from the initial state",
+    )
+    group.add_argument("--read", metavar="TIMES", help="when to read the answer")
+
+
+def _measurements(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group(
+        "measurements",
+        "A column may be a reading of a species. What is known of it follows after commas, as in "
+        "gfp=ERK,scale=20,background=100,noise=0.1. A fit estimates scale and noise if they are "
+        "left out, and with background=fit that too.",
+    )
+    for option, error in (("--linear", "additive"), ("--log", "multiplicative")):
+        meaning = f"a column with {error} noise"
+        group.add_argument(
+            option, action="append", default=[], metavar="COLUMN[=SPECIES]", help=meaning
+        )
+
+
+def _outcomes(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--outcome",
+        action="append",
+        default=[],
+        metavar="KIND:NAME",
+        help=f"summarise an outcome of the path at --read: {_OUTCOME_KINDS}",
+    )
+
+
+def _doses(command: argparse.ArgumentParser) -> None:
+    meaning = (
+        "the doses of one drug, or twice for a grid; 0.1..100/7 spaces them geometrically. For another "
+        "form than a value, add it with the word dose: --scale NAME=dose, or --do NAME=0:dose,30:0"
+    )
+    command.add_argument(
+        "--doses", action="append", default=[], metavar="NAME=X,Y,...", help=meaning
+    )
 
 
 def _draws(command: argparse.ArgumentParser) -> None:
@@ -87,16 +144,15 @@ def _data(command: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="cells, with do_<name> columns for interventions",
     )
-    for option, error in (("--linear", "additive"), ("--log", "multiplicative")):
-        meaning = f"a column with unknown scale and {error} noise"
-        command.add_argument(
-            option, action="append", default=[], metavar="COLUMN[=SPECIES]", help=meaning
-        )
+    _measurements(command)
 
 
 def _outcome(command: argparse.ArgumentParser) -> None:
     command.add_argument(
-        "--on", required=True, metavar="NAME", help="the species or output of interest"
+        "--on",
+        required=True,
+        metavar="NAME",
+        help=f"the species or output of interest; with --read also {_OUTCOME_KINDS}",
     )
 
 
@@ -130,6 +186,13 @@ def parser() -> argparse.ArgumentParser:
         )
         added.add_argument(
             "--molecules-per-unit", type=float, metavar="N", help="for a model in concentrations"
+        )
+        added.add_argument(
+            "--vary",
+            action="append",
+            default=[],
+            metavar="[NAME[,NAME...]=]CV",
+            help="let cells differ in all their totals, or in these names by one shared factor",
         )
         for group in groups:
             group(added)
@@ -181,25 +244,38 @@ def parser() -> argparse.ArgumentParser:
         "counterfactual",
         "what would these cells have been?",
         *asking,
+        _outcomes,
         _species,
         _method,
         _cluster,
         _units,
         _table,
     )
-    option("--time", type=float, help="when the cells were observed, if not at equilibrium")
-    option(
-        "--start",
-        type=float,
-        metavar="TIME",
-        help="when the intervention begins; 0 is from the initial state",
-    )
     option("--path", metavar="FILE", help="every event of one cell, as simulate --events writes it")
     option(
         "--fit-to", metavar="FILE", help="fit the rates to these cells, and carry their uncertainty"
     )
     option("--average", action="store_true", help="the average over the cells")
-    option("--plot", metavar="FILE", help="draw the effects")
+    option("--factors", action="store_true", help="the factors that are inferred for each cell")
+    option("--plot", metavar="FILE", help="draw the effects, or with --read both worlds' course")
+    option("--plot-factors", metavar="FILE", help="draw the inferred factors against their prior")
+    option = command(
+        "dose-response",
+        "the response to each dose, with the IC50",
+        _doses,
+        _outcome,
+        *asking,
+        _method,
+        _table,
+    )
+    shown = {
+        "--ic50": "the dose with half the effect",
+        "--bliss": "the excess of two drugs over Bliss independence",
+        "--average": "the average over the cells",
+    }
+    for flag, meaning in shown.items():
+        option(flag, action="store_true", help=f"give only {meaning}")
+    option("--plot", metavar="FILE", help="draw the curve")
     option = command(
         "causation",
         "probabilities of necessity and sufficiency",
@@ -215,7 +291,7 @@ def parser() -> argparse.ArgumentParser:
     option("--through", nargs="+", required=True, metavar="NAME")
     option = command(
         "rank",
-        "order interventions: each one given, or else each rate cut to a tenth",
+        "order interventions: each one given, or else each rate and each total cut to a tenth",
         _outcome,
         *asking,
         _method,
@@ -249,15 +325,23 @@ def parser() -> argparse.ArgumentParser:
         _table,
     )
     option("others", nargs="*", metavar="other")
-    option = command("identify", "can snapshots reveal this effect?", _outcome, _table)
+    option = command("identify", "can snapshots reveal this effect?", _table)
+    option("--on", required=True, metavar="NAME", help="the species or output of interest")
     option("--of", required=True, metavar="NAME", help="the cause")
     option("--measured", nargs="*", metavar="NAME")
     option("--data", metavar="FILE", help="estimate it from these cells")
     option("--paths", action="store_true", help="list Wright's coefficient of each path instead")
     option = command(
-        "report", "write one HTML file about the network", _observations, _interventions, _seed
+        "report",
+        "write one HTML file about the network",
+        _observations,
+        _interventions,
+        _outcomes,
+        _doses,
+        _seed,
     )
-    option("--rank", metavar="NAME", help="rank interventions that lower this species")
+    option("--on", metavar="NAME", help="the species or outcome that --doses are to change")
+    option("--rank", metavar="NAME", help="rank interventions that lower this species or outcome")
     option("--spare", nargs="+", default=[], metavar="NAME")
     option("--until", type=float, metavar="TIME", help="the end of the trajectories")
     option("-o", "--output", metavar="FILE", help="by default <name>.html")

@@ -13,14 +13,14 @@ import numpy as np
 import symscm
 from symscm.network import Network
 from symscm.presentation import arguments
-from symscm.presentation.output import check_destinations, save_figure, show, write_file
+from symscm.presentation.output import check_destinations, records, save_figure, show, write_file
 from symscm.runtime.errors import SymscmError, check_count
 
 
 def run(options: Namespace) -> None:
     check_destinations(options)
     network = symscm.load(options.model, options.molecules_per_unit)
-    globals()[options.command](network, options)
+    globals()[options.command.replace("-", "_")](arguments.variation(options, network), options)
 
 
 def generate(network: Network, options: Namespace) -> None:
@@ -61,9 +61,18 @@ def _refuse_beside(options: Namespace, option: str, *others: str) -> None:
 
 
 def simulate(network: Network, options: Namespace) -> None:
-    do, unlike_twins = arguments.do(options), ("method", "summary", "sweep", "plot")
+    do, unlike_twins = arguments.do(options), ("summary", "sweep")
     _refuse_beside(
-        options, "events", "runs", "twins", "start", "species", "scheduler", *unlike_twins
+        options,
+        "events",
+        "runs",
+        "twins",
+        "start",
+        "species",
+        "scheduler",
+        "method",
+        "plot",
+        *unlike_twins,
     )
     _refuse_beside(options, "twins", *unlike_twins)
     _refuse_beside(options, "sweep", "plot")
@@ -75,16 +84,22 @@ def simulate(network: Network, options: Namespace) -> None:
         name: [arguments.quantity(x, text) for x in text.split(",")]
         for name, text in arguments.pairs(options.sweep).items()
     }
-    shared = _options(options, "runs", "seed", "threads", "species", "start")
+    shared = _options(options, "runs", "seed", "threads", "species", "start", "method")
     if options.twins:
         simulator: Any = symscm.twins
     else:
         simulator = functools.partial(symscm.sweep, over=over) if over else symscm.simulate
-        shared |= _options(options, "method", "summary")
+        shared |= _options(options, "summary")
     with arguments.cluster(options) as executor:
         paths = simulator(network, times=times, do=do, executor=executor, **shared)
     paths = arguments.in_units(paths, options, network)
-    if options.plot:
+    if options.plot and options.twins:
+        from symscm.presentation.plots import plot_twins
+
+        save_figure(
+            plot_twins(paths, options.species and list(paths), do, options.start), options.plot
+        )
+    elif options.plot:
         save_figure(symscm.plot_trajectories(paths, options.species and list(paths)), options.plot)
     show(paths.to_dataframe(), options)
 
@@ -109,17 +124,37 @@ def _question(network: Network, options: Namespace, *keys: str) -> dict[str, Any
 
 
 def counterfactual(network: Network, options: Namespace) -> None:
-    question = _question(network, options, "method", "time", "start", "path", "species")
+    _refuse_beside(options, "factors", "outcome", "average")
+    question = _question(network, options, "method", "path", "species")
+    if (options.factors or options.plot_factors) and not network.variation:
+        raise SymscmError("These cells have no factors. Declare some with --vary.")
+    outcomes = arguments.outcomes(options)
+    if outcomes and options.species:
+        question["species"] = list(
+            dict.fromkeys([*options.species, *(each.of for each in outcomes)])
+        )
     ask: Any = functools.partial(symscm.counterfactual, network)
     if options.fit_to:
-        ask = symscm.fit(network, options.fit_to, options.seed).counterfactual
+        measurements = question.pop("measurements")  # the fit hands them on, completed
+        ask = symscm.fit(
+            network, options.fit_to, options.seed, measurements=measurements
+        ).counterfactual
     with arguments.cluster(options) as executor:
         answer = ask(do=arguments.do(options), executor=executor, **question)
+    if outcomes:
+        found = _outcomes(network, answer, outcomes, options.results_in)
     answer = arguments.in_units(answer, options, network)
     print(*answer.notes, sep="\n", file=sys.stderr)
     if options.plot:
         save_figure(answer.plot(), options.plot)
-    table = answer.average() if options.average else answer.summary()
+    if options.plot_factors:
+        save_figure(answer.plot_factors(), options.plot_factors)
+    if outcomes:
+        table = found.pooled() if options.average else found.summary()
+    elif options.factors:
+        table = answer.factor_summary()
+    else:
+        table = answer.average() if options.average else answer.summary()
     show(
         table,
         options,
@@ -131,11 +166,39 @@ def counterfactual(network: Network, options: Namespace) -> None:
     )
 
 
+def _outcomes(network: Network, answer: Any, outcomes: list[Any], unit: str) -> Any:
+    """Plain thresholds are in the unit of the results."""
+    from symscm.queries.units import outcomes_in_molecules
+
+    if unit == "molecules":
+        return answer.outcomes(*outcomes_in_molecules(network, outcomes))
+    return symscm.in_units(network, answer, unit).outcomes(*outcomes)
+
+
+def dose_response(network: Network, options: Namespace) -> None:
+    _refuse_beside(options, "bliss", "ic50")
+    question = _question(network, options, "method")
+    target = arguments.readout(options.on)
+    curve = symscm.dose_response(network, arguments.doses(options), target, **question)
+    if options.plot:
+        save_figure(curve.plot(), options.plot)
+    if options.bliss:
+        return show(curve.bliss(), options, method=curve.method)
+    potency = curve.ic50(pooled=options.average)
+    if options.ic50:
+        return show(potency, options, method=curve.method)
+    table = curve.average() if options.average else curve.summary()
+    whole = curve if options.average or len(curve.cases) == 1 else None
+    show(table, options, whole, method=curve.method, notes=curve.notes, ic50=records(potency))
+
+
 def causation(network: Network, options: Namespace) -> None:
     question = _question(network, options, "method", "treated")
     for side, text in _options(options, "above", "below").items():
         question[side] = None if text is None else arguments.quantity(text, f"--{side}")
-    shares = symscm.causation(network, arguments.do(options), options.on, **question)
+    shares = symscm.causation(
+        network, arguments.do(options), arguments.readout(options.on), **question
+    )
     show(shares.rename_axis("of").to_frame(), options, **shares.attrs)
 
 
@@ -144,7 +207,7 @@ def mediation(network: Network, options: Namespace) -> None:
         network,
         arguments.do(options),
         options.through,
-        options.on,
+        arguments.readout(options.on),
         **_question(network, options, "method"),
     )
     show(effects.rename_axis("part"), options)
@@ -152,8 +215,9 @@ def mediation(network: Network, options: Namespace) -> None:
 
 def rank(network: Network, options: Namespace) -> None:
     candidates = [{name: action} for name, action in arguments.interventions(options)] or None
-    question = _question(network, options, "method", "goal", "spare")
-    show(symscm.rank(network, options.on, candidates, **question), options)
+    question = _question(network, options, "method", "goal")
+    question["spare"] = list(map(arguments.readout, options.spare))
+    show(symscm.rank(network, arguments.readout(options.on), candidates, **question), options)
 
 
 def validate(network: Network, options: Namespace) -> None:
@@ -221,6 +285,11 @@ def identify(network: Network, options: Namespace) -> None:
 
 
 def report(network: Network, options: Namespace) -> None:
-    question = arguments.observation(options, network) | _options(options, "rank", "spare", "until")
-    do = arguments.do(options) or None
-    print(symscm.report(network, options.output, do=do, seed=options.seed or 0, **question))
+    question = arguments.observation(options, network) | _options(options, "until")
+    question["rank"], question["target"] = (
+        x and arguments.readout(x) for x in (options.rank, options.on)
+    )
+    question["spare"] = list(map(arguments.readout, options.spare))
+    question["outcomes"] = arguments.outcomes(options)
+    do, question["doses"] = arguments.do_and_doses(options)
+    print(symscm.report(network, options.output, do=do or None, seed=options.seed or 0, **question))

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from symscm.runtime.errors import listing
 from symscm.runtime.interventions import Do, Schedule, Target, value_of
 from symscm.runtime.interventions.forms import Form
 
@@ -27,6 +28,20 @@ def described(do: Do) -> str:
         return f"{action.keyword.title()}({number}{via})" if isinstance(action, Form) else number
 
     return ", ".join(f"{name}={text(action)}" for name, action in do.items())
+
+
+def readings_in_words(readings: pd.DataFrame) -> str:
+    """What was observed, from ``Counterfactual.readings``."""
+    cells = readings["case"].nunique()
+    if not cells:
+        return "The whole population"
+    if cells > 1:
+        return f"{cells} cells, seen in {listing(dict.fromkeys(readings['species']), 6)}"
+    texts = (
+        f"{row.species}={row.amount:.4g}" + ("" if pd.isna(row.time) else f" at {row.time:g}")
+        for row in readings.itertuples()
+    )
+    return f"A cell seen with {listing(texts, 4)}"
 
 
 def table_html(table: pd.DataFrame) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import math
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -23,7 +24,9 @@ def check_destinations(options: Namespace) -> None:
     """Before the work: no result may replace an input, or go where it cannot be written."""
     inputs = [vars(options).get(key) for key in _INPUTS] + vars(options).get("others", [])
     existing = [name for name in inputs if name and Path(name).is_file()]
-    for name in filter(None, (vars(options).get(key) for key in ("output", "plot", "save"))):
+    for name in filter(
+        None, (vars(options).get(key) for key in ("output", "plot", "plot_factors", "save"))
+    ):
         path = Path(name).expanduser()
         if path.is_file() and any(map(path.samefile, existing)):
             raise SymscmError(f"{path} is an input of this command. Write to another file.")
@@ -46,16 +49,25 @@ def _column_as_text(column: pd.Series) -> pd.Series:
     return column if column.dtype.kind in "fiub" else column.astype(object).map(_as_text)
 
 
+def _flat(table: pd.DataFrame) -> pd.DataFrame:
+    return table.reset_index(allow_duplicates=True) if any(table.index.names) else table
+
+
+def records(table: pd.DataFrame) -> list[dict]:
+    """The rows for JSON, which has neither NaN nor infinity: they become null and "inf"."""
+    flat = _flat(table)
+    plain = flat.astype(object).mask(flat == math.inf, "inf").mask(flat == -math.inf, "-inf")
+    return list(plain.where(flat.notna(), None).to_dict("records"))
+
+
 def show(table: pd.DataFrame, options: Namespace, shown: object = None, **facts: Any) -> None:
     """``shown`` stands in for the table on a terminal, and ``facts`` go beside the rows in JSON."""
     labelled = any(table.index.names)
-    flat = table.reset_index(allow_duplicates=True) if labelled else table
     if options.output:
-        safe = flat.apply(_column_as_text).rename(columns=_as_text)
+        safe = _flat(table).apply(_column_as_text).rename(columns=_as_text)
         write_file(options.output, safe.to_csv(index=False, float_format="%.15g").encode())
     elif options.json:
-        rows = flat.astype(object).where(flat.notna(), None).to_dict("records")
-        print(json.dumps({**facts, "rows": rows}))
+        print(json.dumps({**facts, "rows": records(table)}))
     else:
         print(_printed(table, labelled) if shown is None else shown)
 

@@ -29,15 +29,18 @@ from symscm.network import Network
 from symscm.presentation.display import table_html
 from symscm.presentation.plots import plot_trajectories
 from symscm.queries.counterfactual import counterfactual
+from symscm.queries.curves import DoseResponse
 from symscm.queries.derive import derive, regulation
+from symscm.queries.doses import dose_response
 from symscm.queries.rank import rank as ranked
+from symscm.queries.readouts import PathOutcome
+from symscm.queries.results import Counterfactual
 from symscm.queries.simulation import simulate
-from symscm.queries.tables import as_table
 from symscm.queries.units import accepts_units
 from symscm.queries.validate import validate
 from symscm.queries.worlds import World, world_of
 from symscm.runtime.errors import SymscmError, SymscmWarning
-from symscm.runtime.interventions import Do
+from symscm.runtime.interventions import Do, has_schedule
 from symscm.runtime.methods.paths.costs import seconds_for_run
 from symscm.runtime.progress import waiting
 from symscm.storage import write_whole
@@ -46,6 +49,8 @@ from symscm.templating import render
 MOST_SHOWN_REACTIONS = 600
 LIFETIMES = 20  # of a slow species: enough to show several periods of an oscillator
 MOST_SECONDS = 4  # for the exact runs that are drawn
+VARIED_PATHS = 100  # cells whose deterministic paths are drawn, where cells differ
+MOST_SHOWN_TIMES = 6  # in a table; the picture has all
 _SIGNATURE = b'<meta name="generator" content="symscm">'
 
 
@@ -55,7 +60,7 @@ class Part:
 
     title: str
     notes: list[str] = field(default_factory=list)
-    figure: str = ""  # a data URI
+    figures: list[str] = field(default_factory=list)  # data URIs
     tables: dict[str, Markup] = field(default_factory=dict)
     sections: Sequence[Section] = ()  # of the derivation
     layout: Layout | None = None  # for those
@@ -68,30 +73,45 @@ def report(
     *,
     observed: Any = None,
     do: Do | None = None,
-    rank: str | None = None,
-    spare: Sequence[str] = (),
+    outcomes: Sequence[PathOutcome] = (),
+    doses: Do | None = None,
+    target: str | PathOutcome | None = None,
+    rank: str | PathOutcome | None = None,
+    spare: Sequence[str | PathOutcome] = (),
     until: float | None = None,
     seed: Any = 0,
     **options: Any,
 ) -> Path:
     """Write the report, by default to <name>.html. A part that does not apply says why.
 
-    ``do`` adds the counterfactual of ``observed``, and ``rank`` a ranking of ways to lower that
-    species. ``until`` is where the trajectories end. The options are those of ``counterfactual``.
+    ``do`` adds the counterfactual of ``observed``, with a table of any ``outcomes``. ``doses`` adds the
+    response of ``target`` to them, and ``rank`` a ranking of ways to lower that species or outcome.
+    ``until`` is where the trajectories end. The options are those of ``counterfactual``.
     """
     world = world_of(network)
-    target = Path(path or f"{identifier(network.name)}.html").expanduser()
-    if target.is_file() and _SIGNATURE not in target.read_bytes()[:1000]:
-        raise SymscmError(f"{target} exists, and is no symscm report. Choose another name.")
-    observed = as_table(network, observed)
-    if len(observed) and do is None and rank is None:
+    file = Path(path or f"{identifier(network.name)}.html").expanduser()
+    if file.is_file() and _SIGNATURE not in file.read_bytes()[:1000]:
+        raise SymscmError(f"{file} exists, and is no symscm report. Choose another name.")
+    is_observed = observed is not None and (isinstance(observed, os.PathLike) or len(observed))
+    if is_observed and do is None and rank is None and doses is None:
         raise SymscmError(
-            "An observation needs a question. Give an intervention, or a species to rank by."
+            "An observation needs a question. Give an intervention, doses, or a species to rank by."
         )
+    if (doses is None) != (target is None):
+        raise SymscmError(
+            "A dose-response curve needs both the doses and a target. Give the other."
+        )
+    if outcomes and do is None:
+        raise SymscmError("Outcomes are those of a counterfactual. Give an intervention too.")
     parts: list[Part] = []
     if do is not None:
         with _part(parts, "Counterfactual", asked_for=True) as part:
-            _counterfactual(part, counterfactual(network, observed, do, seed=seed, **options))
+            answer = counterfactual(network, observed, do, seed=seed, **options)
+            _counterfactual(part, answer, outcomes)
+    options.pop("species", None)  # the other questions name their own
+    if doses is not None and target is not None:
+        with _part(parts, "Dose response", asked_for=True) as part:
+            _doses(part, dose_response(network, doses, target, observed, seed=seed, **options))
     if rank is not None:
         with _part(parts, f"Ways to lower {rank}", asked_for=True) as part:
             ranking = ranked(network, rank, None, observed, spare=spare, seed=seed, **options)
@@ -105,16 +125,17 @@ def report(
     with _part(opening, "Reactions") as part:
         _reactions(part, context)
     with _part(opening, "Trajectories") as part:
-        _trajectories(part, network, world, until, seed)
+        last_read = np.max(options["read"]) if options.get("read") is not None else None
+        _trajectories(part, network, world, until or last_read, seed)
     with _part(parts, "Validation") as part:
-        _validation(part, network, do, seed)
+        _validation(part, network, None if has_schedule(do) else do, seed)
     with _part(parts, "Derivation") as part:
         _derivation(part, network)
     parts = opening + parts
     with waiting("Setting the formulas"):
         page = render("report.html.j2", network=network, parts=parts, mathml=_mathml)
-    write_whole(target, page.encode())
-    return target
+    write_whole(file, page.encode())
+    return file
 
 
 @contextlib.contextmanager
@@ -174,6 +195,12 @@ def _reactions(part: Part, context: Context) -> None:
     part.tables["Species"] = _html(
         table if any(table["display name"]) else table[["initial amount"]]
     )
+    if network.variation:
+        factors = {each.name: (", ".join(each.members), each.cv) for each in network.variation}
+        columns = ["multiplies", "coefficient of variation"]
+        part.tables["Variation between cells"] = _html(
+            pd.DataFrame.from_dict(factors, "index", columns=columns)
+        )
 
 
 def _trajectories(
@@ -193,11 +220,17 @@ def _trajectories(
         paths = simulate(network, times, 100 if settles else 8, seed, max_events=1e8)
         part.notes.append("One exact run, with the central 90% of many shaded.")
     except SymscmError as refusal:
-        paths = simulate(network, times, method="ode")
-        part.notes.append(f"This is the deterministic path. {refusal}")
-    part.notes += ["Dashed lines are the derived equilibrium.", *world.notes] if settles else []
+        paths = simulate(
+            network, times, VARIED_PATHS if network.variation else 1, seed, method="ode"
+        )
+        cells = " of one cell, with the central 90% of many shaded" if network.variation else ""
+        part.notes.append(f"This is the deterministic path{cells}. {refusal}")
+    if settles:
+        whose = " of the average cell" if network.variation else ""
+        part.notes += [f"Dashed lines are the derived equilibrium{whose}.", *world.notes]
     shown = paths[[symbol.name for symbol in network.changing]]
-    part.figure = _picture(plot_trajectories(shown, equilibrium=world.amounts if settles else None))
+    figure = plot_trajectories(shown, equilibrium=world.amounts if settles else None)
+    part.figures.append(_picture(figure))
 
 
 def _natural_span(world: World) -> float:
@@ -212,11 +245,34 @@ def _natural_span(world: World) -> float:
     return 2 * max(switch_times, default=0) or lifetimes
 
 
-def _counterfactual(part: Part, answer: Any) -> None:
+def _counterfactual(part: Part, answer: Counterfactual, outcomes: Sequence[PathOutcome]) -> None:
     part.notes += answer.notes
-    part.figure = _picture(answer.plot())
+    part.figures.append(_picture(answer.plot()))
+    if len(answer.readings) and len(answer.methods) == 1:
+        part.tables["Readings"] = _html(answer.readings.drop(columns="case").set_index("species"))
+    if answer.variation and len(answer.readings):
+        part.figures.append(_picture(answer.plot_factors()))
+    if outcomes:
+        part.tables["Outcomes, with 90% intervals"] = _html(answer.outcomes(*outcomes).pooled())
     title = "The average over the cells" if len(answer.methods) > 1 else "Means and 90% intervals"
-    part.tables[title] = _html(answer.average())
+    table = answer.average()
+    if table.index.nlevels > 1:
+        times = table.index.get_level_values(-1)
+        places = np.linspace(0, times.nunique() - 1, MOST_SHOWN_TIMES).round().astype(int)
+        table = table[times.isin(times.unique()[places])]
+    part.tables[title] = _html(table)
+
+
+def _doses(part: Part, curve: DoseResponse) -> None:
+    part.notes += curve.notes
+    part.figures.append(_picture(curve.plot()))
+    part.tables["Half the effect, with 90% intervals"] = _html(curve.ic50(pooled=True))
+    part.tables["Means and 90% intervals"] = _html(curve.average())
+    if len(curve.drugs) == 2:
+        try:
+            part.tables["Against Bliss independence"] = _html(curve.bliss())
+        except SymscmError as refusal:
+            part.notes.append(str(refusal))
 
 
 def _validation(part: Part, network: Network, do: Do | None, seed: Any) -> None:

@@ -59,6 +59,7 @@ class DoseResponse(Displayed):
     factual: xr.Dataset
     drugs: tuple[Drug, ...]
     target: Any
+    observed: str  # in words
     method: str
     refusals: Mapping[str, str]  # why some treatments have no answer; their draws are NaN
 
@@ -79,6 +80,17 @@ class DoseResponse(Displayed):
         """The position of the untreated level on each axis."""
         axes = zip(self.drugs, self.doses, strict=True)
         return tuple(int(np.searchsorted(doses, drug.untreated)) for drug, doses in axes)
+
+    def alone(self, drug: int) -> list[np.ndarray]:
+        """Both worlds with only the drug at this position, each as (dose, case, draw)."""
+        place: list[Any] = list(self._untreated())
+        place[drug] = slice(None)
+        return [world[tuple(place)] for world in self._worlds()]
+
+    @property
+    def is_chance(self) -> bool:
+        """Whether the mean response is a probability."""
+        return isinstance(self.target, Crosses)
 
     def summary(self, level: float = 0.9) -> pd.DataFrame:
         """Means and central intervals: a row for each dose, and for each case if there are several."""
@@ -116,12 +128,7 @@ class DoseResponse(Displayed):
         rows = {}
         for case, chosen in cases.items():
             for axis, (drug, doses) in enumerate(zip(self.drugs, self.doses, strict=True)):
-                alone: list[Any] = list(self._untreated())
-                alone[axis] = slice(None)
-                worlds = (
-                    x[tuple(alone)][:, chosen].reshape(len(doses), -1) for x in self._worlds()
-                )
-                factual, samples = worlds
+                factual, samples = (x[:, chosen].reshape(len(doses), -1) for x in self.alone(axis))
                 rows[case, str(drug)] = _potency(doses, drug.untreated, factual, samples, level)
         index = pd.MultiIndex.from_tuples(rows, names=["case", "drug"])
         table = pd.DataFrame(list(rows.values()), index)
@@ -141,7 +148,7 @@ class DoseResponse(Displayed):
         none = self._untreated()
         # Paired differences are far less noisy than the responses themselves.
         response = factual[none] + samples - factual
-        if isinstance(self.target, Crosses) and np.nanmean(samples - factual) > 0:
+        if self.is_chance and np.nanmean(samples - factual) > 0:
             response = 1 - response
         if not response[none].mean() > 0:
             raise SymscmError(

@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 
 from symscm.network import Network
-from symscm.presentation.display import described
+from symscm.presentation.display import described, readings_in_words
 from symscm.queries.counterfactual import counterfactual
 from symscm.queries.curves import DoseResponse, Drug
 from symscm.queries.modules import check_network
 from symscm.queries.readouts import PathOutcome, check_read, in_both_worlds, name_read
 from symscm.queries.results import Counterfactual
 from symscm.queries.simulation import labelled
-from symscm.queries.tables import Observed
+from symscm.queries.tables import Observed, as_table
 from symscm.queries.units import accepts_units, units_as_written
 from symscm.queries.worlds import model_of
 from symscm.runtime.equations import Equations
@@ -137,10 +137,12 @@ def _in_molecules(
     held = [each.name for each in dosings if _is_held(equations, each)]
     options["species"] = list(dict.fromkeys([name_read(target), *held]))
     options["seed"] = random_generator(options["seed"]).integers(2**62)
+    observed = as_table(network, observed, options.get("measurements") or ())  # a file is read once
     # None leaves a drug out: that gives the untreated cells, and each of two drugs alone.
     levels = [[None, *range(len(each.doses))] for each in dosings]
     points = list(itertools.product(*levels))
-    pairs, methods, refusals, first = {}, {}, {}, None
+    pairs, refusals, first = {}, {}, None
+    methods: dict[str, None] = {}
     with Progress("Dosing") as progress:
         for done, point in enumerate(points[1:]):
             progress.show(done / (len(points) - 1))
@@ -178,7 +180,8 @@ def _in_molecules(
         labelled({str(target): table[..., world, :, :]}, axes | {"case": cases, "draw": None})
         for world in (0, 1)
     )
-    return DoseResponse(samples, factual, tuple(drugs), target, "+".join(methods), refusals)
+    seen = readings_in_words(first.readings)
+    return DoseResponse(samples, factual, tuple(drugs), target, seen, "+".join(methods), refusals)
 
 
 def _treatment(actions: Actions, dosings: list[_Dosing], point: tuple[int | None, ...]) -> Actions:

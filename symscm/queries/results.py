@@ -15,7 +15,7 @@ import xarray as xr
 from symscm.presentation.display import Displayed, described
 from symscm.queries.tables import readings_table
 from symscm.runtime.arrays import stack
-from symscm.runtime.errors import SymscmError, listing, unknown_name
+from symscm.runtime.errors import SymscmError, listing
 from symscm.runtime.explanations.weighing import AS_IT_STANDS, SEVERAL, Explanation
 from symscm.runtime.measurement import Measurement
 from symscm.runtime.questions.draws import compact
@@ -74,6 +74,7 @@ class Counterfactual(Displayed):
     variation: dict[str, float]  # their coefficients of variation between cells
     start: float | None  # when `do` begins, if that was given
     measurements: Mapping[str, Measurement]
+    converted_readings: pd.DataFrame | None = None  # in the unit that `in_units` has given
 
     @property
     def method(self) -> str:
@@ -129,7 +130,9 @@ class Counterfactual(Displayed):
 
     @cached_property
     def readings(self) -> pd.DataFrame:
-        """What was seen, in molecules: case, time, species, amount, and low and high at one sd."""
+        """What was seen, as amounts: case, time, species, amount, and low and high at one sd."""
+        if self.converted_readings is not None:
+            return self.converted_readings
         return readings_table(self.outcome.sightings, self.measurements, self._labels[0])
 
     @property
@@ -193,14 +196,19 @@ class Counterfactual(Displayed):
         return frame.droplevel("case") if len(cases) == 1 else frame
 
     def plot(self, species: Sequence[str] | None = None) -> Any:
-        """Histograms of the effect, on the species named or else on those that it moves."""
-        from symscm.presentation.plots import plot_effects
+        """With ``read``, both worlds' course with the readings; otherwise histograms of the effect.
 
-        names = [species] if isinstance(species, str) else species or ()
-        for name in (name for name in names if name not in self.samples):
-            raise unknown_name(name, "species or output", map(str, self.samples))
-        effect = self.effect[sorted(self.effect, key=self.inactive.__contains__)]
-        return plot_effects(effect, species, f"do({described(self.do)}), by {self.method}")
+        By default it shows what was observed, and what the intervention moves most.
+        """
+        from symscm.presentation.plots import plot_answer
+
+        return plot_answer(self, species)
+
+    def plot_factors(self) -> Any:
+        """The inferred factors, against how they vary between cells."""
+        from symscm.presentation.plots import plot_factors
+
+        return plot_factors(self)
 
     @property
     def notes(self) -> list[str]:

@@ -38,7 +38,17 @@ _LEAST_ROUNDED = 10  # molecules: rounding a smaller observation would move it b
 
 # The arguments of the public queries that hold names.
 _BY_NAME = ("do", "given", "over", "observed", "noise")
-_NAMES = ("species", "target", "through", "spare", "cause", "outcome", "measured", "rank")
+_NAMES = (
+    "species",
+    "target",
+    "through",
+    "spare",
+    "cause",
+    "outcome",
+    "measured",
+    "rank",
+    "outcomes",
+)
 
 
 def accepts_units(query: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -84,7 +94,31 @@ def in_units(network: Network, result: Result, unit: str = "own", labels: bool =
     samples, factual = (
         _converted(network, world, unit, labels) for world in (answer.samples, answer.factual)
     )
-    return dataclasses.replace(answer, samples=samples, factual=factual)
+    converted = dataclasses.replace(answer, samples=samples, factual=factual)
+    if hasattr(answer, "readings"):
+        readings = _converted_readings(network, answer.readings, unit, labels)
+        converted = dataclasses.replace(converted, converted_readings=readings)
+    return converted
+
+
+def _converted_readings(
+    network: Network, readings: pd.DataFrame, unit: str, labels: bool
+) -> pd.DataFrame:
+    """A concentration in a volume that changes is NaN, since that volume was not read."""
+    converted = readings.copy()
+    for name in readings["species"].unique():
+        size = 1.0
+        if name in network.units or name in network.species:
+            has_unit = unit not in _MOLAR or _unit_of(network, name).molar
+            formula = _molecules_per(network, name, unit if has_unit else "own")
+            size = np.nan if _varies(network, formula) else _over_time(network, name, formula, {})
+        converted.loc[readings["species"] == name, ["amount", "low", "high"]] /= size
+    return converted.replace({"species": _display_names(network)}) if labels else converted
+
+
+def _display_names(network: Network) -> dict[str, str]:
+    """By id, those that are unique."""
+    return {ids[0]: label for label, ids in _ids_by_label(network).items() if len(ids) == 1}
 
 
 def _converted(network: Network, amounts: Any, unit: str, labels: bool) -> Any:
@@ -108,7 +142,7 @@ def _converted(network: Network, amounts: Any, unit: str, labels: bool) -> Any:
         converted[name] = amounts[name] / _over_time(network, name, formula, amounts)
     if not labels:
         return converted
-    shown = {ids[0]: label for label, ids in _ids_by_label(network).items() if len(ids) == 1}
+    shown = _display_names(network)
     renamed = {name: shown[name] for name in names if name in shown}
     if isinstance(converted, dict):
         return {renamed.get(name, name): x for name, x in converted.items()}
@@ -156,6 +190,11 @@ def do_in_molecules(network: Network, do: Mapping[str, Any]) -> dict[str, Any]:
     return dict(arguments["do"])
 
 
+def outcomes_in_molecules(network: Network, outcomes: Iterable[PathOutcome]) -> list[PathOutcome]:
+    """The outcomes by id, with thresholds in molecules."""
+    return list(_Translator(network).names(list(outcomes)))
+
+
 class _Translator:
     """Rewrites the arguments of one call in ids and molecules."""
 
@@ -168,7 +207,7 @@ class _Translator:
         if isinstance(arguments.get("options"), dict):  # those that a query hands on
             self.translate(arguments["options"])
         for key in arguments.keys() & _NAMES:
-            arguments[key] = self._names(arguments[key])
+            arguments[key] = self.names(arguments[key])
         for key in arguments.keys() & _BY_NAME:
             arguments[key] = self._entries(arguments[key], key)
         candidates = arguments.get("candidates")
@@ -256,9 +295,9 @@ class _Translator:
             raise SymscmError(f"{text!r} is the display name of {listing(ids)}. Use one of those.")
         return ids[0]
 
-    def _names(self, names: Any) -> Any:
+    def names(self, names: Any) -> Any:
         if isinstance(names, list | tuple):
-            return [self._names(name) for name in names]
+            return [self.names(name) for name in names]
         if isinstance(names, PathOutcome):
             name, unit = self.parse(str(names.of))
             sides = {k: self.molecules(name, x, unit) for k, x in vars(names).items() if k != "of"}

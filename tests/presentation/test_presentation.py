@@ -12,23 +12,10 @@ import sympy
 
 import symscm
 from symscm import Network, Reaction
-from symscm.presentation.cli import main
 from tests.inference.experiments import process_cells
 
 CELL = "--observe K3=50 --observe K2=71 --observe K=88"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def command(line, code=0):
-        assert main(line.split()) == code
-        printed = capsys.readouterr()
-        return printed.err if code else printed.out
-
-    return command
 
 
 def rows(printed, key):
