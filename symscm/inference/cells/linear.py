@@ -34,6 +34,7 @@ FINE_GRID = np.union1d(np.linspace(0, 1, 33), 0.7 ** np.arange(10, 20))
 # A fast species has the variance of the middle of the last step, so that step is halved a few times.
 LAST_HALVINGS = 2
 SCARCE = 1e-2  # of its peak; changes of a smaller amount or rate need no steps of their own
+MOST_ENTRIES = 30_000  # of the matrices of the steps that are taken together; they stay in the cache
 NUDGE = 1e-4  # relative, of an amount, to see where an action moves it
 
 
@@ -173,34 +174,49 @@ class LinearCourse(Course[Linearised]):
             if rest and phase.begin == AT_REST:
                 state, mean, covariance = rest
                 spread = _Spread(mean - state, covariance, identity)
-            for at in np.flatnonzero((phase.begin <= grid) & (grid < phase.end)):
+            own = np.flatnonzero((phase.begin <= grid) & (grid < phase.end))
+            steps = self._steps(setting, states, own[own < len(middles)], spread)
+            for at in own:
                 if grid[at] in self.times:
-                    yield Waypoint(
-                        True, setting.values | {CLOCK: grid[at]}, states[grid[at]], spread
-                    )
+                    values = setting.values | {CLOCK: grid[at]}
+                    yield Waypoint(True, values, states[grid[at]], spread)
                     spread = spread._replace(onward=identity)
                 if at < len(middles):
-                    now = replace(setting, values=setting.values | {CLOCK: middles[at]})
-                    state = states[middles[at]]
-                    spread, firings = self._stepped(now, state, spread, grid[at + 1] - grid[at])
-                    yield Waypoint(False, now.values, state, spread, firings)
+                    state, (propagator, covariance, push, firings) = states[middles[at]], next(steps)
+                    shift = (propagator @ spread.shift[..., None] + push)[..., 0]
+                    spread = _Spread(shift, covariance, propagator @ spread.onward)
+                    yield Waypoint(False, setting.values, state, spread, firings)
 
-    def _stepped(
-        self, setting: Setting, state: np.ndarray, spread: _Spread, length: float
-    ) -> tuple[_Spread, np.ndarray]:
-        """The spread after a step whose middle has this setting and state, and its firings."""
-        kinetics = Kinetics(self.readout.equations, setting, self.readout.species)
-        flow = kinetics.flow(state)
-        diffusion = kinetics.diffusion(flow)
-        if not np.isfinite(diffusion).all():
-            raise SymscmError("A rate is not finite on the cells' path. Start from other rates.")
-        step, response = over_step(flow.jacobian[:, None], diffusion[:, None, None], length)
-        after = spread.after(step)
-        drift, beyond = extra_drifts(kinetics, state, (spread.covariance + after.covariance) / 2)
-        if self._is_wary:
-            drift = drift + beyond
-        shift = after.shift + (response[:, 0] @ drift[..., None])[..., 0]
-        return after._replace(shift=shift), abs(flow.rates) * kinetics.parts.noisy * length
+    def _steps(
+        self, setting: Setting, states: Mapping[float, np.ndarray], steps: np.ndarray, first: _Spread
+    ) -> Iterator[tuple[np.ndarray, ...]]:
+        """For each of these steps of one phase, by cell of the batch.
+
+        Yields:
+            Its propagator, the covariance at its end, what it adds to the shift, and its firings.
+        """
+        readout, covariance = self.readout, first.covariance
+        for chunk in np.array_split(steps, 1 + len(steps) * covariance.size // MOST_ENTRIES):
+            if not len(chunk):
+                continue
+            begins, ends = self._grid[chunk, None], self._grid[chunk + 1, None]
+            middles, lengths = (ends + begins) / 2, ends - begins
+            state = np.array([states[time] for time in middles[:, 0].tolist()])
+            clocked = replace(setting, values=setting.values | {CLOCK: middles})
+            kinetics = Kinetics(readout.equations, clocked, readout.species)
+            flow = kinetics.flow(state)
+            diffusion = kinetics.diffusion(flow)
+            if not np.isfinite(diffusion).all():
+                raise SymscmError("A rate is not finite on the cells' path. Start from other rates.")
+            step, response = over_step(flow.jacobian[:, :, None], diffusion[:, :, None, None], lengths)
+            propagators, covariances = step.propagator[:, :, 0], [covariance]
+            for propagator, noise in zip(propagators, step.noise[:, :, 0, 0], strict=True):
+                covariance = propagator @ covariance @ propagator.mT + noise
+                covariances.append(covariance)
+            drift, beyond = extra_drifts(kinetics, state, np.add(covariances[1:], covariances[:-1]) / 2)
+            pushes = response[:, :, 0] @ (drift + beyond if self._is_wary else drift)[..., None]
+            firings = abs(flow.rates) * kinetics.parts.noisy * lengths[..., None]
+            yield from zip(propagators, covariances[1:], pushes, firings, strict=True)
 
     def read(self, reading: Waypoint) -> Linearised:
         """By cell of the batch."""

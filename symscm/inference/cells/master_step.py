@@ -77,22 +77,43 @@ def _factorise(jumps: Array, levels: Array, targets: Array, matrix: Array) -> No
                 row[at] -= factor * pivot[at]
 
 
-@numba.njit(error_model="numpy", _nrt=False)
-def _solve(matrix: Array, values: Array, first: int, end: int) -> None:
-    """In place, for the lanes from ``first`` to before ``end``."""
+@numba.njit(error_model="numpy", _nrt=False, fastmath={"contract"})
+def _add(target: Array, factor: float, source: Array) -> None:
+    for at in range(len(target)):
+        target[at] += factor * source[at]
+
+
+@numba.njit(error_model="numpy", _nrt=False, fastmath={"contract"})
+def _solve_one(matrix: Array, values: Array) -> None:
+    """In place, for values as (state,)."""
     states, band = len(matrix), matrix.shape[1] // 2
     for state in range(states):
-        for lane in range(first, end):
-            total = values[state, lane]
-            for up in range(min(band, state), 0, -1):
-                total -= matrix[state, band - up] * values[state - up, lane]
-            values[state, lane] = total if abs(total) > NEGLIGIBLE else 0.0
+        total = values[state]
+        for up in range(min(band, state), 0, -1):
+            total -= matrix[state, band - up] * values[state - up]
+        values[state] = total if abs(total) > NEGLIGIBLE else 0.0
     for state in range(states - 1, -1, -1):
-        for lane in range(first, end):
-            total = values[state, lane]
-            for down in range(min(band, states - 1 - state), 0, -1):
-                total -= matrix[state, band + down] * values[state + down, lane]
-            values[state, lane] = total * matrix[state, band]
+        total = values[state]
+        for down in range(min(band, states - 1 - state), 0, -1):
+            total -= matrix[state, band + down] * values[state + down]
+        values[state] = total * matrix[state, band]
+
+
+@numba.njit(error_model="numpy", _nrt=False, fastmath={"contract"})
+def _solve(matrix: Array, values: Array) -> None:
+    """In place, for values as (state, lane)."""
+    states, band = len(matrix), matrix.shape[1] // 2
+    for state in range(states):
+        for up in range(min(band, state), 0, -1):
+            if matrix[state, band - up] != 0:
+                _add(values[state], -matrix[state, band - up], values[state - up])
+    for state in range(states - 1, -1, -1):
+        for down in range(min(band, states - 1 - state), 0, -1):
+            if matrix[state, band + down] != 0:
+                _add(values[state], -matrix[state, band + down], values[state + down])
+        for lane in range(values.shape[1]):
+            value = values[state, lane] * matrix[state, band]
+            values[state, lane] = value if abs(value) > NEGLIGIBLE else 0.0
 
 
 @cached
@@ -107,43 +128,39 @@ def _step(
     errors: Array,
     leaks: Array,
 ) -> None:
-    states, lanes = start.shape
+    states, everything = len(start), now.reshape(-1)
+    first = errors  # the first lane alone, until the errors are known
     for stage in range(STAGE_COUNT):
-        own = jumps[min(stage, len(jumps) - 1)]
+        own, slope = jumps[min(stage, len(jumps) - 1)], slopes[stage].reshape(-1)
         if stage < len(jumps):
             _factorise(own, levels, targets, matrix)
+        for at, value in enumerate(start.reshape(-1)):
+            everything[at] = value
+        for earlier in range(stage):
+            _add(everything, EARLIER[stage, earlier], slopes[earlier].reshape(-1))
+        for at in range(len(slope)):
+            slope[at] = everything[at]
         for state in range(states):
-            for lane in range(lanes):
-                known = start[state, lane]
-                for earlier in range(stage):
-                    known += EARLIER[stage, earlier] * slopes[earlier, state, lane]
-                now[state, lane] = slopes[stage, state, lane] = known
-        _solve(matrix, now, 0, 1)
+            first[state] = now[state, 0]
+        _solve_one(matrix, first)
         # A change of the propensities acts on the derivatives as a source of probability.
         for reaction in range(len(levels)):
             for state in range(states):
-                level, target = levels[reaction, state], targets[reaction, state]
+                rates, target = own[levels[reaction, state]], targets[reaction, state]
                 if target < 0:
-                    leaks[state] += own[level, 0] * abs(now[state, 0]) / STAGE_COUNT
-                    continue
-                weight = DIAGONAL * now[state, 0]
-                for lane in range(1, lanes):
-                    flux = weight * own[level, lane]
-                    now[state, lane] -= flux
-                    now[target, lane] += flux
-        _solve(matrix, now, 1, lanes)
+                    leaks[state] += rates[0] * abs(first[state]) / STAGE_COUNT
+                elif len(rates) > 1:
+                    _add(now[state], -DIAGONAL * first[state], rates)
+                    _add(now[target], DIAGONAL * first[state], rates)
+        if now.shape[1] > 1:
+            _solve(matrix, now)
         for state in range(states):
-            for lane in range(lanes):
-                slopes[stage, state, lane] = (
-                    now[state, lane] - slopes[stage, state, lane]
-                ) / DIAGONAL
-    # One more solve keeps fast reactions, which have settled, out of the estimate of the error.
-    estimate = slopes[0]
+            now[state, 0] = first[state]
+        for at in range(len(slope)):
+            slope[at] = (everything[at] - slope[at]) / DIAGONAL
     for state in range(states):
-        total = 0.0
+        errors[state] = 0.0
         for stage in range(STAGE_COUNT):
-            total += ERROR_WEIGHTS[stage] * slopes[stage, state, 0]
-        estimate[state, 0] = total
-    _solve(matrix, estimate, 0, 1)
-    for state in range(states):
-        errors[state] = estimate[state, 0]
+            errors[state] += ERROR_WEIGHTS[stage] * slopes[stage, state, 0]
+    # One more solve keeps fast reactions, which have settled, out of the estimate of the error.
+    _solve_one(matrix, errors)
