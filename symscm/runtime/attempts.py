@@ -11,7 +11,7 @@ from .interventions import has_schedule
 from .methods import auto
 from .methods.auto import Choice, NoMethodError
 from .methods.protocol import Fitness, Method, TooCostlyError
-from .observations import completed
+from .observations import ImpossibleError, completed
 from .questions.completion import keep_what_moves_alike
 from .questions.draws import keep_what_is_known
 from .questions.history import settled_worlds
@@ -41,6 +41,8 @@ def attempts(
                 if not choice.automatic:
                     raise
                 continue
+            except ImpossibleError:  # no other method or unit would change that
+                raise
             except SymscmError as refusal:
                 refusal.args = (f"{refusal} {choice.advice}".strip(),)
                 raise

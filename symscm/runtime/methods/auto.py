@@ -71,11 +71,11 @@ def choices(
                 rivals = (rival for rival in untried if is_right(rival, largest_error))
                 if costs[method.name] and (rival := next(rivals, None)):
                     patience = min(OVERRUN * max(costs[rival.name], NEGLIGIBLE_COST), patience)
-                advice = (each.remedy for each in fitness.values() if each.error > largest_error)
-                yield Choice(method, reason, True, patience, next(filter(None, advice), ""))
+                advice = " ".join(_remedies(question, fitness, largest_error))
+                yield Choice(method, reason, True, patience, advice)
     for method in methods:
         is_right(method, largest_error)
-    raise _refusal(fitness, costs, largest_error)
+    raise _refusal(question, fitness, costs, largest_error)
 
 
 def _check_equilibrium(question: Question) -> None:
@@ -97,18 +97,35 @@ def _reason(
     return objections[0] if objections else fitness[method.name].reason
 
 
+def _remedies(question: Question, fitness: dict[str, Fitness], largest_error: float) -> list[str]:
+    """What would let the methods that were passed over answer. At most one sentence names a unit."""
+    unfit = [each for each in fitness.values() if each.error > largest_error]
+    remedies = list(dict.fromkeys(each.remedy for each in unfit if each.remedy))
+    unit = max((each.unit for each in unfit if each.unit), default=None)
+    if unit is None:
+        return remedies
+    smaller_units = {world.uncountable for world in question.worlds}
+    remedies = [remedy for remedy in remedies if remedy not in smaller_units]
+    # A declared unit brings in Avogadro's number, and then the amounts are real counts.
+    if math.log10(question.factual.equations.molecules_per_unit) % 1:
+        return [*remedies, f"For a larger volume, load the model with molecules_per_unit={unit:g}."]
+    return [
+        *remedies,
+        f"If its amounts are no counts, load the model with molecules_per_unit={unit:g}.",
+    ]
+
+
 def _refusal(
-    fitness: dict[str, Fitness], costs: dict[str, float], largest_error: float
+    question: Question, fitness: dict[str, Fitness], costs: dict[str, float], largest_error: float
 ) -> NoMethodError:
     causes: list[str] = []
-    remedies: list[str] = []
+    remedies = _remedies(question, fitness, largest_error)
     slow = [name for name, each in fitness.items() if each.error <= largest_error]
     for name, each in fitness.items():
         if name in slow:
             causes.append(f"{name} would take too long")
         else:
             causes.append(f"{name} fails, as {each.reason}")
-            remedies += filter(None, [each.remedy])
     if slow:
         quickest = min(slow, key=costs.__getitem__)
         remedies.append(
@@ -116,7 +133,7 @@ def _refusal(
             "and wait."
         )
     remedies.append("method='lna' gives a rough answer.")
-    advice = " ".join(dict.fromkeys(remedies))
+    advice = " ".join(remedies)
     return NoMethodError(
         f"No method answers this rightly: {'; '.join(causes)}. {advice}", bool(slow)
     )

@@ -1,5 +1,6 @@
 """How hard it is for chance to take a cell from its stable state to another."""
 
+import functools
 import math
 
 import numpy as np
@@ -10,6 +11,7 @@ from .roots import newton
 from .stable_states import same_state
 
 SHARES = np.linspace(0.02, 0.98, 13)  # of the way to another state, from where saddles are sought
+NEWTON_STEPS = 20
 OFF_THE_SADDLE = 1e-3  # of the way to the stable state
 DESCENT = 25  # times the slower time scale of the two ends, after which the path has come down
 MOST_STEPS, TOLERANCE = 2000, 1e-5  # of that path
@@ -21,15 +23,22 @@ def lowest_barrier(linear: LinearNoise, other_states: list[np.ndarray]) -> float
     A cell leaves over a saddle, along the reverse of the path that comes down from it (Freidlin and
     Wentzell). Only the coordinate across the border is followed, with all the noise that reaches it.
     """
+    return _lowest_barrier(linear, tuple(map(tuple, other_states)))
+
+
+@functools.lru_cache(maxsize=64)
+def _lowest_barrier(linear: LinearNoise, other_states: tuple[tuple[float, ...], ...]) -> float:
     with np.errstate(all="ignore"):
-        saddles = _roots_between(linear, other_states)
+        saddles = _roots_between(linear, list(map(np.array, other_states)))
         return min((_barrier(linear, saddle) for saddle in saddles), default=math.inf)
 
 
 def _roots_between(linear: LinearNoise, other_states: list[np.ndarray]) -> list[np.ndarray]:
     steady = linear.steady
     starts = [linear.root + np.outer(SHARES, state - linear.root) for state in other_states]
-    roots, converged = newton(linear.kinetics, np.concatenate(starts), steady.live, steady.peaks)
+    roots, converged = newton(
+        linear.kinetics, np.concatenate(starts), steady.live, steady.peaks, NEWTON_STEPS
+    )
     known = [linear.root, *other_states]
     for root in roots[converged]:
         if not same_state(np.array(known), root, steady).any():

@@ -22,6 +22,7 @@ TRICKLE = 0.05  # of the usual supply; with less, a stay at zero lasts long enou
 # margin for the estimate.
 LEAST_BARRIER = 22.0
 FAR_APART = 20.0  # standard deviations; a nearer state is within reach, whatever its barrier seems
+GROWTHS = (2.0, 1.1)  # of the implicit steps of a rough path, and of a closer one
 PATH_TOLERANCE = 1e-5  # of a path that only has to show which stable state it leads to
 NUDGE = 4.0  # standard deviations of a Poisson count, by which states on the way are disturbed
 NUDGES = 8  # of each state
@@ -91,9 +92,13 @@ def _returns(linear: LinearNoise) -> bool:
     with np.errstate(all="ignore"):
         room = np.where(states + moves < -1e-9, states / -moves, 1).min(-1, keepdims=True)
         states = (states + room * moves).clip(0)
-        strayed = ~same_state(relaxed(kinetics, states, steady), steady.amounts, steady)
-    # Long implicit steps can cross a border that the path does not, so the path has the last word.
-    return all(_leads_to(steady, kinetics, state) for state in states[strayed])
+        # Long implicit steps can cross a border that the path does not, so the path has the last word.
+        for growth in GROWTHS:
+            ends = relaxed(kinetics, states, steady, growth)
+            states = states[~same_state(ends, steady.amounts, steady)]
+            if not len(states):
+                return True
+    return all(_leads_to(steady, kinetics, state) for state in states)
 
 
 def _leads_to(steady: SteadyState, kinetics: Kinetics, state: np.ndarray) -> bool:

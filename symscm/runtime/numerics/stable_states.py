@@ -1,6 +1,7 @@
 """Looks for stable states besides the one that the initial state leads to."""
 
 import functools
+import math
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +14,7 @@ from .steady_state import SteadyState
 
 MOST_SEARCHED_SPECIES = 200
 STARTS = 32
-MOST_IMPLICIT_STEPS = 120
+MOST_DOUBLINGS = 120  # of an implicit step, with those that are taken back
 
 
 def can_be_searched(kinetics: Kinetics) -> bool:
@@ -88,16 +89,17 @@ def _scattered(kinetics: Kinetics, steady: SteadyState) -> np.ndarray:
 
 
 def relaxed(
-    kinetics: Kinetics,
-    states: np.ndarray,
-    steady: SteadyState,
+    kinetics: Kinetics, states: np.ndarray, steady: SteadyState, growth: float = 2.0
 ) -> np.ndarray:
-    """Implicit Euler steps that grow while they stay positive: a cheap, batched stand-in for the ODE."""
+    """Implicit Euler steps that grow while they stay positive: a cheap, batched stand-in for the ODE.
+
+    States are (state, species). A ``growth`` of the step that is nearer 1 keeps nearer to the path.
+    """
     independent, link = kinetics.reduced(steady.live, steady.amounts)
     fastest = abs(kinetics.flow(states).jacobian).max((-2, -1)) + steady.relaxation_rate
     step, longest = 1 / np.nan_to_num(fastest, nan=1), 1e6 / steady.relaxation_rate
     ends, moving = states.copy(), np.arange(len(states))
-    for _ in range(MOST_IMPLICIT_STEPS):
+    for _ in range(round(MOST_DOUBLINGS / math.log2(growth))):
         flow = kinetics.flow(states)
         drift = flow.jacobian[:, independent] @ link
         matrix = np.eye(len(independent)) / step[:, None, None] - drift
@@ -110,7 +112,7 @@ def relaxed(
         states = np.where(taken[:, None], np.where(kinetics.negative(moved), 0, moved), states)
         ends[moving] = states
         resting = (step == longest) & (abs(moves) <= 1e-9 * (abs(states) + steady.peaks)).all(-1)
-        step = np.where(taken, np.minimum(2 * step, longest), step / 4)
+        step = np.where(taken, np.minimum(growth * step, longest), step / 4)
         going_on = ~resting & ~same_state(states, steady.amounts, steady)
         if not going_on.any():
             break

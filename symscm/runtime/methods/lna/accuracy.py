@@ -7,6 +7,7 @@ visits, from its real start, and for the effect as well as for each world.
 import functools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -18,7 +19,7 @@ from ...questions.history import settled_worlds
 from ...questions.question import Question
 from ...questions.readings import Readings
 from ...questions.worlds import World
-from ..protocol import Fitness
+from ..protocol import LARGEST_ERROR, Fitness
 from .errors import SOUND, inherited_skewness, judged, ratio
 from .lumpiness import effect_fitness
 
@@ -31,7 +32,7 @@ PASSED_ON = 1.4  # a lumpy parent also leaves the child with heavier tails; set 
 USUAL = 3.0  # standard deviations
 STILL = 0.01  # molecules; a species that varies by less has come to rest
 PAST_A_BOUND = 0.01  # a rare draw past one is no great error, but a quick exact answer is better
-MOST_MOLECULES = 1e12  # under a suggested unit; with more, rounding would hide the noise
+MOST_MOLECULES = 1e14  # under a suggested unit; with more, rounding would hide the noise
 SCARCE = 0.2  # the largest coefficient of variation that a suggested unit leaves
 
 
@@ -57,18 +58,22 @@ def gaussian_fitness(world: World) -> Fitness:
         return Fitness.none("where the network comes to rest depends on the path taken")
     if not world.equations.changing:
         return SOUND
-    remedy = _unit_advice(world)
+    fault = _worst_fault(world)
+    return replace(fault, unit=_larger_unit(world)) if fault.error > LARGEST_ERROR else fault
+
+
+def _worst_fault(world: World) -> Fitness:
     if cause := doubtful_fate(world.linear, world.other_states):
-        return Fitness.none(cause, remedy)
+        return Fitness.none(cause)
     usual = _whole_states(world, USUAL)
     rates = world.kinetics.rates(usual)
     if reaction := _turns_negative(world, rates):
         return Fitness.none(
             f"the rate of reaction {reaction} can be negative",
-            f"Mark {reaction} reversible, or write each direction as a reaction. {remedy}",
+            f"Mark {reaction} reversible, or write each direction as a reaction.",
         )
     if cause := _runs_out(world, usual, rates):
-        return Fitness.none(cause, remedy)
+        return Fitness.none(cause)
     linear, names = world.linear, np.array(world.kinetics.species)
     errors = {
         "there are few molecules of {}": PER_SKEWNESS * _skewness(world),
@@ -79,18 +84,17 @@ def gaussian_fitness(world: World) -> Fitness:
         errors["a rate law bounds {}"] = np.full(len(names), PAST_A_BOUND)
     total = np.sum(list(errors.values()), axis=0)
     worst = max(errors, key=lambda cause: errors[cause][total.argmax()])
-    return judged(total, names, worst, remedy)
+    return judged(total, names, worst)
 
 
-def _unit_advice(world: World) -> str:
+def _larger_unit(world: World) -> float:
     """Noise falls with the root of the number of molecules, if the amounts are in some other unit."""
     linear, equations = world.linear, world.equations
     noisiest = ratio(linear.sd, linear.root).max(initial=0)
     needed = max(100 * (noisiest / SCARCE) ** 2, 10 * FEW / fewest_on_the_way(linear))
     room = MOST_MOLECULES / abs(linear.root).max() if linear.root.any() else math.inf
     factor = max(min(needed, room), 100)
-    scale = 10.0 ** math.ceil(math.log10(equations.molecules_per_unit * factor))
-    return f"If its amounts are no counts, load the model with molecules_per_unit={scale:g}."
+    return 10.0 ** math.ceil(math.log10(equations.molecules_per_unit * factor))
 
 
 def _in_sd(linear: LinearNoise, shift: np.ndarray) -> np.ndarray:
@@ -144,7 +148,8 @@ def _runs_out(world: World, states: np.ndarray, rates: np.ndarray) -> str:
             needed = world.equations.apply(count, amounts) if callable(count) else count
             if (fires[:, at] & (amounts[name] < needed)).any():
                 return f"reaction {reaction.name} can run out of {name}"
-    stranded = (linear.sd < STILL) & (abs(states[-1] - linear.root) > STILL * (1 + linear.root))
+    stranded = (linear.sd < STILL) & ~kinetics.parts.signed
+    stranded &= abs(states[-1] - linear.root) > STILL * (1 + linear.root)
     if stranded.any():
         return f"whole molecules of {kinetics.species[stranded.argmax()]} are left over"
     return ""

@@ -8,12 +8,12 @@ from ..protocol import LARGEST_ERROR, Fitness
 SOUND = Fitness("there is one stable state, with molecules enough for Gaussian fluctuations")
 
 
-def judged(errors: np.ndarray, names: np.ndarray, cause: str, remedy: str = "") -> Fitness:
+def judged(errors: np.ndarray, names: np.ndarray, cause: str) -> Fitness:
     """From the error of each name. ``cause`` has braces where the worst of them go."""
     worst = min(float(errors.max(initial=0)), 1.0)
     if worst <= LARGEST_ERROR:
         return Fitness(SOUND.reason, worst)
-    return Fitness(cause.format(listing(names[errors >= 0.8 * worst], 3)), worst, remedy)
+    return Fitness(cause.format(listing(names[errors >= 0.8 * worst], 3)), worst)
 
 
 def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:

@@ -3,13 +3,17 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from ...equations import Equations
 from ...numerics.fates import log_lifetime
+from ...numerics.ode import solve
 from ...questions.worlds import World
 
 # Nominal seconds for an event, fitted to the simulator's benchmark: a part for the step, a part for
 # each rate that lanes evaluate, and the cost in the tree, which holds for any large network.
 STEP_SECONDS, RATE_SECONDS, TREE_SECONDS = 3e-9, 4e-10, 5e-8
+EVENT_SAMPLES = 64  # of the deterministic path through the events
 FIRST_LOOK = 5  # relaxation times after the rate equations have come to rest
 # Relaxation times, over all runs, after which a state that no run has left counts as permanent.
 PERMANENT = 3e6
@@ -24,6 +28,21 @@ def seconds_for_run(worlds: Sequence[World], until: float | None = None) -> floa
     until = max(world.burn_in for world in worlds) if until is None else until
     events = sum(world.events_until(until) for world in worlds)
     return max(events, 1) * seconds_for_event(worlds[0].equations)
+
+
+def seconds_through_events(world: World) -> float:
+    """Of one run, until the network's last event and the rest that follows it."""
+    final, events = world.final, 0.0
+    if final.ending is None:
+        return 0.0
+    if final.ending.time > 0:
+        times = np.linspace(0, final.ending.time, EVENT_SAMPLES)
+        (states,), _, _ = solve(world.equations, world.setting, times, final.kinetics.species)
+        # The rates are those after the events, which is near enough for a cost.
+        totals = abs(np.nan_to_num(final.kinetics.rates(states))) @ final.kinetics.parts.noisy
+        events = totals.mean() * final.ending.time
+    events += final.steady.firings if final.settles else 0
+    return float(events) * seconds_for_event(world.equations)
 
 
 def seconds_at_rest(worlds: Sequence[World], relaxations: float) -> float:

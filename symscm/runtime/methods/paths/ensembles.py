@@ -19,7 +19,7 @@ from ...questions.worlds import World
 from ...setting import Setting
 from ...simulator import Simulator
 from ..protocol import TooCostlyError
-from .costs import FIRST_LOOK, PERMANENT, seconds_for_event
+from .costs import FIRST_LOOK, PERMANENT, seconds_for_event, seconds_through_events
 from .escapes import Escapes, forgets_start, has_fates
 from .runs import new_cells
 from .stationarity import is_drifting, remembers
@@ -193,7 +193,13 @@ def at_equilibrium(question: Question, runs: int) -> tuple[list[Ensemble], np.nd
 
 def time_of_equilibrium(question: Question) -> float:
     """A time by which runs through a network's events have a law that no longer changes."""
-    pilot = Ensemble(question, question.worlds, PILOT_RUNS, in_pairs=True)
+    runs = question.draws if question.seen.is_empty else PILOT_RUNS
+    pilot = Ensemble(question, question.worlds, min(max(runs, FEWEST_RUNS), PILOT_RUNS), in_pairs=True)
+    if pilot.runs * sum(map(seconds_through_events, question.worlds)) > question.patience:
+        raise TooCostlyError(
+            "Chance during the events decides the equilibrium, and exact runs through them would "
+            "take too long. Lower molecules_per_unit. method='lna' follows the deterministic path."
+        )
     pilot.settle()
     return pilot.durations[0]
 
