@@ -117,8 +117,8 @@ class Counterfactual(Displayed):
     def _explained(self) -> dict[int, list[Explanation]]:
         found: dict[int, list[Explanation]] = {}
         for verdict in self.outcome.verdicts:
-            if verdict.explanations:
-                own = found.setdefault(int(verdict.cells[0]), [])
+            for cell in verdict.cells.tolist() if verdict.explanations else ():
+                own = found.setdefault(cell, [])
                 own += [each for each in verdict.explanations if each not in own]
         return dict(sorted(found.items()))
 

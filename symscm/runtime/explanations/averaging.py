@@ -28,17 +28,17 @@ def with_explanations(
     question: Question, method: Method | None, prior: Prior | None
 ) -> Iterator[Piece]:
     """The answer, in pieces. ``method=None`` is `auto`; ``prior=None`` takes the model as it stands."""
-    surprising = _doubts(question, method, prior)
-    ordinary = np.ones(question.seen.cells, dtype=bool)
-    ordinary[list(surprising)] = False
-    if ordinary.any():
-        yield from attempts(question, np.flatnonzero(ordinary), method, LARGEST_ERROR)
-    if surprising:
-        cells = np.array(sorted(surprising))
-        yield cells, *_averaged(question.about(cells), method, [surprising[c] for c in cells])
+    beliefs = _doubts(question, method, prior)
+    belief_of = np.full(question.seen.cells, -1)
+    for at, belief in enumerate(beliefs):
+        belief_of[belief.cells] = at
+    if len(ordinary := np.flatnonzero(belief_of < 0)):
+        yield from attempts(question, ordinary, method, LARGEST_ERROR)
+    if len(cells := np.flatnonzero(belief_of >= 0)):
+        yield cells, *_averaged(question.about(cells), method, beliefs, belief_of[cells])
 
 
-def _doubts(question: Question, method: Method | None, prior: Prior | None) -> dict[int, Doubt]:
+def _doubts(question: Question, method: Method | None, prior: Prior | None) -> list[Doubt]:
     if (
         prior is None
         or question.timed
@@ -46,70 +46,69 @@ def _doubts(question: Question, method: Method | None, prior: Prior | None) -> d
         or question.seen.is_empty
         or len(question.worlds) < 2
     ):
-        return {}
+        return []
     # Only what lies above the readings can explain them.
     above = {s for part in independent_parts(question, question.seen.values) for s in part}
     if not above:
-        return {}
+        return []
     question = restricted(
         question, tuple(s for s in question.factual.equations.changing if s in above)
     )
     judge = method or _judge(question)
     if not isinstance(judge, Weighs):
-        return {}
+        return []
     gaussian = judge is method_named("lna")
     return doubts(judge, gaussian, question.factual, question.seen, prior, question.random)
 
 
 def _averaged(
-    question: Question, method: Method | None, beliefs: list[Doubt]
+    question: Question, method: Method | None, beliefs: list[Doubt], belief_of: np.ndarray
 ) -> tuple[list[Draws], list[Verdict]]:
-    """Each cell's draws come from its picks. Cells that share a pick share its solve."""
-    names, shape = question.factual.equations.readable, (len(beliefs), question.draws)
+    """Each cell's draws come from the picks of its belief. Cells that share a pick share its solve."""
+    names, shape = question.factual.equations.readable, (len(belief_of), question.draws)
     result = allocate((2 + bool(question.mediators), len(names), *shape))
     verdicts: dict[tuple[int, str], Verdict] = {}
+    supported = np.ones(len(belief_of), dtype=bool)
     seating = _seating(beliefs, question.draws, question.random)
     with Progress("Averaging over explanations") as progress:
         for done, (pick, seats) in enumerate(seating.items()):
-            cells, draws = np.array(list(seats)), max(map(len, seats.values()))
+            cells, draws = (
+                np.flatnonzero(np.isin(belief_of, [*seats])),
+                max(map(len, seats.values())),
+            )
             own = replace(changed_question(question, pick), draws=draws)
             allowed = max(ERROR_OF_AN_EXPLANATION, ERROR_FROM_A_PICK * question.draws / draws)
             for rows, worlds, (verdict,) in attempts(own, cells, method, min(allowed, ROUGHEST)):
-                for drawn, whole in zip(worlds, result, strict=True):
-                    for name, table in zip(names, whole, strict=True):
-                        _seat(table, np.broadcast_to(drawn[name], (len(rows), draws)), rows, seats)
-                supported = np.broadcast_to(verdict.support, len(rows)) > 0
-                for cell, answered in zip(rows.tolist(), supported, strict=True):
-                    if not answered or (cell, verdict.method) not in verdicts:
-                        verdicts[cell, verdict.method] = replace(
-                            verdict,
-                            cells=np.array([cell]),
-                            support=question.draws * answered,
-                            explanations=beliefs[cell].explanations,
-                        )
+                supported[rows] &= np.asarray(verdict.support) > 0
+                for at in np.unique(belief_of[rows]).tolist():
+                    verdicts.setdefault((at, verdict.method), verdict)
+                    marks = belief_of[rows] == at
+                    places = np.ix_(rows[marks], seats[at])
+                    for drawn, whole in zip(worlds, result, strict=True):
+                        for name, table in zip(names, whole, strict=True):
+                            values = np.broadcast_to(drawn[name], (len(rows), draws))
+                            table[places] = values[marks, : len(seats[at])]
             progress.show(done / len(seating))
-    return [dict(zip(names, world, strict=True)) for world in result], list(verdicts.values())
+    how = []
+    for (at, _), verdict in verdicts.items():
+        cells = np.flatnonzero(belief_of == at)
+        support, explanations = question.draws * supported[cells], beliefs[at].explanations
+        how.append(replace(verdict, cells=cells, support=support, explanations=explanations))
+    return [dict(zip(names, world, strict=True)) for world in result], how
 
 
 def _seating(
     beliefs: list[Doubt], draws: int, random: np.random.Generator
 ) -> dict[Changes, dict[int, np.ndarray]]:
-    """For each pick and each cell that has it, which of the cell's draws it gives."""
+    """For each pick and each belief that has it, which of its cells' draws it gives."""
     seating: dict[Changes, dict[int, np.ndarray]] = {}
-    for cell, belief in enumerate(beliefs):
+    for position, belief in enumerate(beliefs):
         dealt = random.permutation(np.resize(random.permutation(len(belief.picks)), draws))
         for pick in dict.fromkeys(belief.picks):
-            same = [at for at, other in enumerate(belief.picks) if other == pick]
-            if len(seats := np.flatnonzero(np.isin(dealt, same))):
-                seating.setdefault(pick, {})[cell] = seats
+            same = np.array([other == pick for other in belief.picks])
+            if len(seats := np.flatnonzero(same[dealt])):
+                seating.setdefault(pick, {})[position] = seats
     return seating
-
-
-def _seat(
-    table: np.ndarray, drawn: np.ndarray, cells: np.ndarray, seats: dict[int, np.ndarray]
-) -> None:
-    for cell, own in zip(cells.tolist(), drawn, strict=True):
-        table[cell, seats[cell]] = own[: len(seats[cell])]
 
 
 def _judge(question: Question) -> Method | None:

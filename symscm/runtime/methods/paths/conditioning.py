@@ -14,7 +14,7 @@ from ...questions.runs import Runs
 from ...questions.worlds import World
 from .costs import seconds_for_run
 from .ensembles import SNAPSHOTS_OF_A_RUN, Ensemble, at_equilibrium
-from .neighbours import Neighbourhood
+from .neighbours import ENOUGH_MATCHES, Neighbourhood
 from .rounding import round_runs
 from .runs import affordable_runs, new_cells, runs_in_time, with_readings
 
@@ -144,13 +144,15 @@ class _Snapshots:
 def _gather_matches(snapshots: _Snapshots, table: np.ndarray) -> None:
     """Simulate on, where that would let some cell be conditioned on exactly."""
     readings, have = snapshots.readings(), snapshots.amounts.shape[-1]
+    affordable = snapshots.affordable()
     needs, wanted = [], min(WANTED_MATCHES, 2 * snapshots.question.draws)
     for values in table[:: len(table) // 50 + 1]:
         present = ~np.isnan(values)
         matches = (readings[:, present] == values[present]).all(-1).sum()
-        if FEWEST_TO_GO_BY <= matches < wanted:
+        within_reach = matches * (have + affordable) >= min(ENOUGH_MATCHES, wanted) * have
+        if FEWEST_TO_GO_BY <= matches < wanted and within_reach:
             needs.append(have * wanted // matches - have)
-    if needs and (more := min(max(needs), snapshots.affordable())) > have / 2:
+    if needs and (more := min(max(needs), affordable)) > have / 2:
         snapshots.extend(more)
 
 
