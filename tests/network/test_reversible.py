@@ -74,3 +74,13 @@ def test_a_net_rate_has_the_noise_of_both_directions(model, arrow):
     assert_follows(symscm.sample(network, 5000, seed=0)["rna"], stats.poisson(21.3 / 0.47))
     answer = symscm.counterfactual(network, {"rna": 50}, {"make": 10}, 4000, seed=0)
     assert answer.samples["rna"].mean() == pytest.approx(50 * 10 / 21.3, abs=0.25)
+
+
+def test_a_law_that_a_modifier_makes_negative_at_the_start_is_split():
+    assert rates(None, X, X * (a - b * A), False, [DECAY]) == [a * X, b * A * X]
+    assert rates(None, X, X * (a - b * B), False, [DECAY]) == [X * (a - b * B)]
+
+
+def test_a_total_that_another_reaction_passes_stops_nothing():
+    others = [Reaction(X, Z, X), Reaction(None, Z, a)]
+    assert rates(None, X, a * (K - X - Z), False, others) == [a * K, a * (X + Z)]

@@ -81,7 +81,8 @@ def _averaged(
             for rows, worlds, (verdict,) in attempts(own, cells, method, min(allowed, ROUGHEST)):
                 supported[rows] &= np.asarray(verdict.support) > 0
                 for at in np.unique(belief_of[rows]).tolist():
-                    verdicts.setdefault((at, verdict.method), verdict)
+                    if (at, verdict.method) not in verdicts or not np.all(verdict.support):
+                        verdicts[at, verdict.method] = verdict  # one that failed says why
                     marks = belief_of[rows] == at
                     places = np.ix_(rows[marks], seats[at])
                     for drawn, whole in zip(worlds, result, strict=True):

@@ -1,4 +1,8 @@
+import functools
+
+import numpy as np
 import pytest
+from scipy import stats
 
 import symscm
 from symscm import Prior, Scale, SymscmError
@@ -77,3 +81,43 @@ def test_two_changes_at_once(model):
 def test_bad_priors(mapk, make, message):
     with pytest.raises(SymscmError, match=message):
         symscm.counterfactual(mapk, CELL, {"K3": 25}, prior=make())
+
+
+def poisson_cells(mean, count, above=0.0):
+    """Evenly spaced quantiles of a Poisson count, from a given one up."""
+    return stats.poisson.ppf(above + (1 - above) * (np.arange(count) + 0.5) / count, mean)
+
+
+def test_a_batch_shows_a_change_that_none_of_its_cells_does(model):
+    cells, prior = poisson_cells(1030, 60), Prior(rates={"k": 0.1})
+    answer = symscm.counterfactual(model(GENE), {"X": cells}, {"k": 500}, seed=0, prior=prior)
+    assert mean_of(answer, "X") == pytest.approx(500, abs=2)  # as the model stands, 515
+    assert answer.explanations["factor"].tolist() == pytest.approx([1.03] * 60, abs=0.003)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        poisson_cells(1000, 60),
+        poisson_cells(1000, 60, above=0.6)[:-3],
+        np.full(60, 1040),
+        poisson_cells(1030, 12)[:-1],
+    ],
+    ids=["true", "picked", "copied", "few"],
+)
+def test_other_batches_share_no_change(model, cells):
+    answer = symscm.counterfactual(model(GENE), {"X": cells}, {"k": 500}, seed=0)
+    assert answer.explanations.empty
+
+
+def test_a_change_in_some_cells_is_theirs_alone(model):
+    cells = np.append(poisson_cells(1000, 40), poisson_cells(1300, 10))
+    answer = symscm.counterfactual(model(GENE), {"X": cells}, {"k": 500}, 100, seed=0)
+    assert answer.explanations.index.unique("case").tolist() == list(range(40, 50))
+
+
+def test_among_many_ordinary_cells_it_takes_more_to_surprise(model):
+    cells = np.append(poisson_cells(1000, 2000), [1125, 1250])
+    ask = functools.partial(symscm.counterfactual, model(GENE), do={"k": 500}, draws=20, seed=0)
+    assert not ask({"X": 1125}).explanations.empty
+    assert ask({"X": cells}).explanations.index.unique("case").tolist() == [2001]

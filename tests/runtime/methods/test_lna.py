@@ -53,5 +53,26 @@ def test_amounts_that_are_no_counts_get_a_unit_that_works(model):
     text = "A + B => C; 5*A*B; C => A + B; C; => D; C; D => ; D; A = 0.3; B = 0.2; C = 0; D = 0"
     with pytest.raises(symscm.SymscmError, match="molecules_per_unit=") as refusal:
         symscm.sample(model(text), 10)
+    assert str(refusal.value).count("molecules_per_unit=") == 1
     scale = float(str(refusal.value).split("molecules_per_unit=")[1].split()[0].rstrip("."))
     assert symscm.sample(model(text, molecules_per_unit=scale), 10).notna().all(axis=None)
+
+
+def test_the_rounding_of_a_fast_reaction_shifts_no_mean(model):
+    fast = "A + B => C; 0.7*A*B; C => A + B; 1.1e9*C; A = 1e9; B = 3e9; C = 0; "
+    cells = symscm.sample(model(fast + "=> A; 1.3e9; A => ; 1.1*A"), 2000, seed=0)
+    assert cells.attrs["method"] == "lna"
+    assert cells["A"].mean() == pytest.approx(1.3e9 / 1.1, abs=4 * (1.2e9 / 2000) ** 0.5)
+
+
+def test_a_continuous_variable_may_rest_below_zero(model):
+    cells = symscm.sample(model("v' = -60.5 - v; v = 0"), 10, seed=0)
+    assert cells.attrs["method"] == "lna" and cells["v"].tolist() == pytest.approx([-60.5] * 10)
+
+
+def test_no_unit_is_suggested_for_an_impossible_cell(model):
+    with pytest.raises(symscm.SymscmError, match="impossible") as refusal:
+        symscm.counterfactual(
+            model("=> 2 X; k; 2 X => ; X*(X - 1); k = 2; X = 0"), {"X": 1}, {"k": 3}
+        )
+    assert "molecules_per_unit" not in str(refusal.value)

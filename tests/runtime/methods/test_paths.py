@@ -48,3 +48,16 @@ def test_a_total_that_an_event_leaves_to_chance(model):
     network = model("A => B; A; B => A; B; A = 40; B = 0; at (time > 20): A = 0")
     cells = symscm.sample(network, 4000, seed=0)
     assert_follows(cells["B"], stats.binom(40, 0.25))
+
+
+def test_runs_skip_a_way_that_makes_no_difference(model):
+    """From this start, each run would take a billion events."""
+    cells = symscm.sample(model("=> X; 3; X => ; X; X = 1e9"), 3000, method="paths", seed=0)
+    assert_follows(cells["X"], dict(enumerate(stats.poisson.pmf(np.arange(30), 3))))
+
+
+def test_what_is_left_after_a_loss_is_not_watched_for_it(model):
+    """Y soon dies out. To watch X for a million relaxation times would take 10^10 events."""
+    network = model("=> X; 2000; X => ; X + X*Y; Y => 2 Y; 2*Y; Y => ; Y + Y^2/2; X = 0; Y = 2")
+    cells = symscm.sample(network, 200, method="paths", seed=0)
+    assert (cells["Y"] == 0).all() and cells["X"].mean() == pytest.approx(2000, abs=12)

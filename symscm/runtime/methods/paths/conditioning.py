@@ -24,6 +24,8 @@ FEWEST_SNAPSHOTS = 2_000
 USUAL_SECONDS = 4.0  # that the first snapshots may take; as much again goes to rare cells
 WANTED_MATCHES = 2000  # their law is then within 0.03 of the true one, 19 times in 20
 FEWEST_TO_GO_BY = 3  # matches, from which to tell how many more snapshots it would take
+# Looks for rare matches may be this much closer, if the readings change this often between two.
+CLOSEST, CHANGES_BETWEEN_LOOKS = 4, 10
 MOST_AMOUNTS = 4e7  # in all snapshots: 320 MB
 
 
@@ -112,10 +114,12 @@ class _Snapshots:
                 row[:] = named.get(name, worlds[0][name])[0]
         return amounts
 
-    def extend(self, count: int) -> None:
-        """Look at the same runs again, at times far enough apart."""
+    def extend(self, count: int, closer: float = 1.0) -> None:
+        """Look at the same runs again, at times far enough apart, or ``closer`` by a factor."""
         looks = 1 + np.arange(math.ceil(count / sum(each.runs for each in self.ensembles)))
-        paths = np.concatenate([each.advance(each.spacing * looks) for each in self.ensembles])
+        paths = np.concatenate(
+            [each.advance(each.spacing * looks / closer) for each in self.ensembles]
+        )
         more = self._named(paths.reshape(math.prod(paths.shape[:2]), *paths.shape[2:]))
         self.amounts = np.concatenate([self.amounts, more], -1)
 
@@ -153,7 +157,15 @@ def _gather_matches(snapshots: _Snapshots, table: np.ndarray) -> None:
         if FEWEST_TO_GO_BY <= matches < wanted and within_reach:
             needs.append(have * wanted // matches - have)
     if needs and (more := min(max(needs), affordable)) > have / 2:
-        snapshots.extend(more)
+        snapshots.extend(more, _closer_looks(snapshots))
+
+
+def _closer_looks(snapshots: _Snapshots) -> float:
+    """Rare matches are as good as independent once the readings have changed between two looks."""
+    world, read = snapshots.question.factual, snapshots.question.seen.values
+    changing = [not read.keys().isdisjoint(r.change) for r in world.kinetics.parts.reactions]
+    rate = abs(world.kinetics.rates(world.steady.amounts)) @ changing
+    return float(np.clip(snapshots.ensembles[0].spacing * rate / CHANGES_BETWEEN_LOOKS, 1, CLOSEST))
 
 
 def _conditioned(question: Question, snapshots: _Snapshots) -> Answer:

@@ -194,7 +194,9 @@ def at_equilibrium(question: Question, runs: int) -> tuple[list[Ensemble], np.nd
 def time_of_equilibrium(question: Question) -> float:
     """A time by which runs through a network's events have a law that no longer changes."""
     runs = question.draws if question.seen.is_empty else PILOT_RUNS
-    pilot = Ensemble(question, question.worlds, min(max(runs, FEWEST_RUNS), PILOT_RUNS), in_pairs=True)
+    pilot = Ensemble(
+        question, question.worlds, min(max(runs, FEWEST_RUNS), PILOT_RUNS), in_pairs=True
+    )
     if pilot.runs * sum(map(seconds_through_events, question.worlds)) > question.patience:
         raise TooCostlyError(
             "Chance during the events decides the equilibrium, and exact runs through them would "

@@ -24,12 +24,20 @@ class Neighbourhood:
         self.colour = np.zeros(self.whiten.shape)
         self.colour[varying] = root
         self.points = centred @ self.whiten
+        self._mixture = np.random.default_rng(0).random(readings.shape[1]) + 1
+        keys = self._key(readings)
+        self._by_key = np.argsort(keys)
+        self._keys = keys[self._by_key]
         self.norms = (self.points**2).sum(-1)
         # A cell is supported if it is no lonelier than the loneliest of the runs themselves.
         probes = np.argsort(self.norms)[-PROBES:]
         self.reach = np.median(
             [self._loneliness(self._distances(self.points[at])) for at in probes]
         )
+
+    def _key(self, readings: np.ndarray) -> np.ndarray:
+        """A number that equal readings share, and others hardly ever."""
+        return (readings * self._mixture).sum(-1)
 
     def _distances(self, point: np.ndarray) -> np.ndarray:
         return self.norms - 2 * self.points @ point + point @ point
@@ -41,6 +49,10 @@ class Neighbourhood:
 
     def around(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Rows of runs, and their offsets from the cell unless they match it exactly."""
+        key = self._key(values)
+        equal = self._by_key[self._keys.searchsorted(key) : self._keys.searchsorted(key, "right")]
+        if len(equal) >= ENOUGH_MATCHES and (self.readings[equal] == values).all():
+            return np.sort(equal), None
         point = (values - self.centre) @ self.whiten
         unexplained = abs(self.colour @ point + self.centre - values)
         never_varies = unexplained > 1e-6 * (self.scale + abs(self.centre))
