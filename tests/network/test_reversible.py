@@ -77,10 +77,12 @@ def test_a_net_rate_has_the_noise_of_both_directions(model, arrow):
 
 
 def test_a_law_that_a_modifier_makes_negative_at_the_start_is_split():
-    assert rates(None, X, X * (a - b * A), False, [DECAY]) == [a * X, b * A * X]
-    assert rates(None, X, X * (a - b * B), False, [DECAY]) == [X * (a - b * B)]
+    others = [DECAY, Reaction(A, B, A)]
+    assert rates(None, X, X * (a - b * A), False, others) == [a * X, b * A * X]
+    assert rates(None, X, X * (a - b * B), False, others) == [X * (a - b * B)]
 
 
 def test_a_total_that_another_reaction_passes_stops_nothing():
-    others = [Reaction(X, Z, X), Reaction(None, Z, a)]
-    assert rates(None, X, a * (K - X - Z), False, others) == [a * K, a * (X + Z)]
+    law, others = a * X * (K - X - Z), [Reaction(X, Z, X), Reaction(None, Z, Z * (K - X - Z))]
+    assert rates(None, X, law, False, others) == [law]
+    assert len(rates(None, X, law, False, [*others, Reaction(None, Z, a)])) == 2
