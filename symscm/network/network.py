@@ -267,7 +267,7 @@ class Network:
         """The positive constants that rate laws rest on, less volumes and unit conversions."""
         laws = (*(reaction.rate for reaction in self.reactions), *self.continuous.values())
         read = self.with_sources(symbol for law in laws for symbol in law.free_symbols)
-        read -= self.with_sources(self.structural)
+        read -= self.with_sources(self.structural) | set(self.compartments)
         read -= {self.scale}.union(*(amount.free_symbols for amount in self.species.values()))
         return tuple(
             symbol

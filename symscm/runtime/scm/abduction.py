@@ -21,6 +21,7 @@ from .variational import fitted_noise
 
 MOST_PARTICLES = 4_000_000  # over all cells of one call
 MOST_PARTICLES_A_DRAW = 200  # where fewer than 1,000 draws count as 1,000
+MOST_SOLVED_A_DRAW = 5  # the same, where each particle's own factors take a numerical solve
 PILOT_PARTICLES = 100
 SPARE_PARTICLES = 1.5  # times what the pilot says is needed, since its estimate is rough
 SVI_STEPS = 1000
@@ -74,9 +75,8 @@ def abduct(
     if inference == "svi":
         sampler = Sampler(scm, seen, random, draws, fitted_noise(scm, seen, draws, steps, random))
         return sampler.result(torch.full((seen.cells,), math.nan))
-    with_particles = functools.partial(
-        Sampler, scm, seen, random, unused=unused, proposal=proposal_for(scm, seen)
-    )
+    proposal = proposal_for(scm, seen)
+    with_particles = functools.partial(Sampler, scm, seen, random, unused=unused, proposal=proposal)
     sampler = with_particles(draws)
     # A single particle cannot show whether its weight depends on what was drawn.
     probe = with_particles(2) if draws == 1 and sampler.has_drawn else sampler
@@ -85,7 +85,9 @@ def abduct(
     pilot = sampler if draws >= PILOT_PARTICLES else with_particles(PILOT_PARTICLES)
     efficiency = max(pilot.effective_size().min().item(), 0.5) / pilot.shape[1]
     needed = SPARE_PARTICLES * pilot.shape[1] / efficiency
-    most = min(MOST_PARTICLES_A_DRAW * max(draws, 1000), MOST_PARTICLES / seen.cells)
+    each_is_solved = proposal and not all(block.closed_form for block in scm.mechanisms.blocks)
+    a_draw = MOST_SOLVED_A_DRAW if each_is_solved else MOST_PARTICLES_A_DRAW
+    most = min(a_draw * max(draws, 1000), MOST_PARTICLES / seen.cells)
     return with_particles(int(max(draws, min(needed, most)))).resampled(draws)
 
 

@@ -53,7 +53,7 @@ class Sampler:
         particles: How many for each cell.
         fitted: Noise to use, as (cell, particle), where it would be drawn.
         unused: The sites whose noise nobody will read, so that one draw does.
-        proposal: Where to draw the factors between cells from, if not from their prior.
+        proposal: Where cells differ, what to draw their factors and hidden species from.
     """
 
     def __init__(
@@ -174,14 +174,15 @@ class Sampler:
         """Equally weighted draws, by systematic resampling."""
         size = self.effective_size()
         for name, cells in self.ruled_out.items():
-            if cells.any():
+            if cells.any() and not self.proposed:  # other factors might have fitted
                 cause = f"the model never gives {name} that amount, given its parents"
                 raise impossible(cells, cause)
         if (size < LEAST_EFFECTIVE_SIZE).any():
+            others = "method='auto'" if self.proposed else "inference='svi' or method='lna'"
             raise SymscmError(
                 f"Too few draws fit cell {listing(np.flatnonzero(size < LEAST_EFFECTIVE_SIZE), 5)}: "
                 f"the effective sample size is {size.min():.1f}. Observe more of the parents, give "
-                "noise=, or use inference='svi' or method='lna'."
+                f"noise=, or use {others}."
             )
         edges = self.log_weight.detach().expand(self.shape).softmax(-1).cumsum(-1)
         places = (self.random.permutation(draws) + self.random.random((self.seen.cells, 1))) / draws

@@ -77,7 +77,9 @@ def test_abduction_finds_the_posterior_of_a_factor(scm):
     assert torch.equal(answer["K3"] + answer["K3_off"], (100 * answer.factors["factor_K3"]).round())
 
 
-@pytest.mark.parametrize(("total", "observed"), [(100, ["K"]), (1e6, ["K3", "K2", "K"])])
+@pytest.mark.parametrize(
+    ("total", "observed"), [(100, ["K"]), (1e6, ["K3", "K2", "K"]), (1e8, ["K2"])]
+)
 def test_counterfactual_intervals_cover_cells_of_the_same_scm(mapk, total, observed):
     rates = {"v_act_K2_K3": 10 / total, "v_act_K_K2": 10 / total}
     amounts = {s: total if x == 100 else x for s, x in mapk.species.items()}
