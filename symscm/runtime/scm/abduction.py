@@ -28,7 +28,7 @@ SVI_STEPS = 1000
 
 
 class Counterfactual(dict):
-    """Counterfactual amounts by name, each as (cell, draw).
+    """Counterfactual amounts by name, each as (cell, draw), or with ``read`` as (cell, draw, time).
 
     Attributes:
         factual: The same draws' amounts in the factual world.
@@ -51,13 +51,12 @@ class Counterfactual(dict):
 
 
 def sample(scm: Intervened, draws: int, random: np.random.Generator) -> Amounts:
-    """Independent cells, each amount as (draw,)."""
+    """Independent cells, each amount and factor as (draw,)."""
 
     def draw(name: str, assignment: Assignment) -> Tensor:
         return assignment.assign(torch.from_numpy(random.standard_normal(draws)))
 
-    amounts = evaluate(scm, draw)
-    return {name: amounts[name].expand(draws) for name in scm.equations.readable}
+    return {name: amount.expand(draws) for name, amount in evaluate(scm, draw).items()}
 
 
 def abduct(

@@ -10,6 +10,7 @@ from ..arrays import plain, span
 from ..errors import SymscmError, warn
 from ..interventions import Reservoir
 from ..memory import allocate
+from ..methods.protocol import TooCostlyError
 from ..numerics.steady_state import NegativeAmountError
 from ..progress import Progress
 from ..questions.draws import compact, joined
@@ -28,7 +29,7 @@ BATCH = 1 << 17  # draws at a time, over all cells: their arrays stay in the cac
 def sampled(question: Question, method: str) -> Answer:
     """Independent cells of the question's one world."""
     (scm,) = _models(question, method)
-    names, draws = scm.equations.readable, question.draws
+    names, draws = [*scm.equations.readable, *scm.equations.variation], question.draws
     table = allocate((len(names), 1, draws))
     for first in range(0, draws, BATCH):
         amounts = sample(scm, min(BATCH, draws - first), question.random)
@@ -54,6 +55,8 @@ def abducted(question: Question, method: str) -> Answer:
             abduction = abduct(
                 before, seen[cells], draws, random, question.inference, unused=unused
             )
+        except TooCostlyError:
+            raise
         except SymscmError as refusal:
             if len(cells) == 1:
                 raise SymscmError(f"Cell {cells[0]}: " * (seen.cells > 1) + str(refusal)) from None

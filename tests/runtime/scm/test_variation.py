@@ -11,7 +11,7 @@ from scipy import stats
 import symscm
 from symscm import Scale
 from tests.oracles import assert_alike, assert_follows
-from tests.packages import import_file
+from tests.packages import import_file, on_the_librarys_runtime
 
 FACTORS = np.linspace(0.05, 5, 4000)
 
@@ -39,8 +39,9 @@ def package(cells, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def scm(package):
-    return import_file(package / "scm.py")
+def scm(package, tmp_path_factory):
+    copy = shutil.copytree(package, tmp_path_factory.mktemp("copy") / "mapk")
+    return import_file(on_the_librarys_runtime(copy) / "scm.py")
 
 
 def test_every_model_of_counts_draws_the_mixture(scm, cells):
@@ -164,8 +165,37 @@ def test_an_edit_is_followed_or_refused(package, tmp_path, file, old, new, law):
 )
 def test_the_scm_agrees_with_exact_runs(model, tmp_path, text, cvs, options):
     network = model(text, **options).with_variation(cvs)
-    scm = import_file(symscm.generate(network, tmp_path) / "scm.py")
+    scm = import_file(on_the_librarys_runtime(symscm.generate(network, tmp_path)) / "scm.py")
     runs = symscm.simulate(network, [15], runs=1500, seed=0)["Y"]
     assert_alike(scm.sample(1500, method="quantile", seed=1)["Y"], runs)
     with pyro.plate("cells", 1500):
         assert_alike(scm.pyro_model.generative_model()["Y"], runs)
+
+
+def test_a_question_in_time_gives_the_librarys_draws(scm, cells):
+    readings = {"glow": [[95.0, 130.0], [60.0, 85.0]]}
+    options = {"time": [10, 20], "start": 25, "read": [30, 40, 90], "seed": 0, "draws": 50}
+
+    def asked(module):
+        do = {"E1": module.Schedule({25: 0.1, 50: None})}
+        measurements = {"glow": module.Measurement("K3", scale=2, noise=0.05, log=True)}
+        return {"observed": readings, "do": do, "measurements": measurements} | options
+
+    answer, library = (
+        scm.counterfactual(**asked(scm)),
+        symscm.counterfactual(cells, **asked(symscm)),
+    )
+    assert answer["K"].shape == answer.factual["K"].shape == (2, 50, 3)
+    assert np.array_equal(answer["K"], library.samples["K"])
+    assert np.array_equal(answer.factors["factor_K3"], library.factors["factor_K3"])
+    each_its_own = asked(scm) | {"do": {"E1": torch.tensor([1.0, 0.1])}}
+    answer = scm.counterfactual(**each_its_own)
+    effects = (answer["K3"] - answer.factual["K3"]).mean(1)[:, -1]
+    assert effects[0] == 0 and effects[1] < -25
+    assert answer.factors["factor_K3"].shape == (2, 50)
+
+
+@pytest.mark.parametrize("method", ["auto", "quantile"])
+def test_samples_come_with_their_factors(scm, method):
+    drawn = scm.sample(300, method=method, seed=0)
+    assert (drawn["K"] + drawn["K_off"] - 100 * drawn["factor_K"]).abs().max() <= 0.5
