@@ -211,7 +211,7 @@ class World:
         factors = {factor.symbol: ONE for factor in self.structure.context.network.variation}
         if rate not in factors:
             return slope(formula.xreplace(self.constants), rate)
-        own = formula.xreplace(self.constants | self.structure.own_constants)
+        own = formula.xreplace({**self.constants, **self.structure.own_constants})
         return slope(own, rate).xreplace(factors)
 
     def _respond(self, block: int, rate: sympy.Symbol) -> None:

@@ -96,7 +96,8 @@ def _probe(network: Network) -> tuple[np.ndarray, Probed, Probed]:
 
 
 def _total(law: sympy.Expr, values: Mapping[str, np.ndarray]) -> np.ndarray:
-    return sum(float(weight) * values[s.name] for s, weight in law.as_coefficients_dict().items())
+    weights = law.as_coefficients_dict().items()
+    return np.sum([float(weight) * values[s.name] for s, weight in weights], 0)
 
 
 def _scaling(values: np.ndarray, multiples: np.ndarray) -> np.ndarray | None:

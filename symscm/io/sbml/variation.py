@@ -28,7 +28,7 @@ def variation_annotation(factors: Sequence[Factor]) -> Element:
 
 def read_variation(model: libsbml.Model) -> list[Factor]:
     """The factors that ``variation_annotation`` wrote. Network checks their names and numbers."""
-    factors = []
+    factors: list[Factor] = []
     for node in _children(model.getAnnotation()):
         if node.getURI() == NAMESPACE:
             factors += map(_factor, _children(node))

@@ -81,7 +81,7 @@ class Proposal:
         self.slopes, others = slopes[..., hidden], np.delete(slopes, hidden, -1)
         # Given those, the readings still have the other sites' noise and their own error.
         root = np.concatenate([others, _diagonal(np.sqrt(errors))], -1)
-        whitening = np.linalg.inv(np.linalg.qr(root.swapaxes(1, 2), "r").swapaxes(1, 2))
+        whitening = np.linalg.inv(np.linalg.qr(root.swapaxes(1, 2)).R.swapaxes(1, 2))
         _, strengths, axes = np.linalg.svd(whitening @ self.slopes)
         strengths = np.pad(strengths, ((0, 0), (0, len(hidden) - strengths.shape[1])))
         self.sds = 1 / np.sqrt(1 + strengths**2)  # (cell, axis)
