@@ -131,14 +131,17 @@ def _runs_backwards(
 
 
 def _turns_negative(reaction: Reaction, changing: Collection[sympy.Symbol], values: Values) -> bool:
-    """Whether a one-way law is negative at the start, or where products abound and reactants are gone."""
+    """Whether a law that is marked one-way is negative where products abound and reactants are gone.
+
+    Its modifiers are tried at 1, and at their initial amounts.
+    """
     used, made = _used_and_made(reaction, changing)
     if not used and not made:
         return False
     start = {s: values.get(s, 1.0) for s in reaction.rate.free_symbols}
-    state = start | {s: 1.0 for s in start if s in changing}
-    state |= dict.fromkeys(used, 0.0) | dict.fromkeys(made, _PLENTY)
-    return _sign(reaction.rate, state) < 0 or _sign(reaction.rate, start) < 0
+    ones = start | {s: 1.0 for s in start if s in changing}
+    ends = dict.fromkeys(used, 0.0) | dict.fromkeys(made, _PLENTY)
+    return any(_sign(reaction.rate, state | ends) < 0 for state in (ones, start))
 
 
 def stops_at_a_total(
@@ -175,8 +178,10 @@ def stops_at_a_total(
     if reaction.reversible:
         one_way = bracketed and bool(others) and opposed
     else:
-        pooled = len(states) > 1 and not _passes_total(reaction, reactions, states, factor)
-        one_way = (bracketed or bool(others)) and (opposed or pooled)
+        stops = (
+            opposed if len(states) == 1 else not _passes_total(reaction, reactions, states, factor)
+        )
+        one_way = (bracketed or bool(others)) and stops
     if not one_way or not total.free_symbols <= values.keys():
         return one_way  # a total with no number is taken to be whole
     limit = evaluate(total, values, f"The count at which {reaction} stops")
