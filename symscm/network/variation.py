@@ -70,7 +70,10 @@ def check_factors(network: Network) -> None:
     for factor in network.variation:
         if not isinstance(factor, Factor):
             raise SymscmError(f"variation holds {factor!r}. Declare it with with_variation.")
-        _checked_cv(factor.cv, factor.name)
+        if not _checked_cv(factor.cv, factor.name) or not factor.members:
+            raise SymscmError(f"{factor.name} varies nothing. Leave it out.")
+        if len(set(factor.members)) < len(factor.members):
+            raise SymscmError(f"{factor.name} lists a member twice. Name each once.")
         if factor.name in taken or not factor.name.isprintable():
             raise SymscmError(f"The name {factor.name!r} of a factor is not free. Rename it.")
         taken.add(factor.name)

@@ -119,6 +119,8 @@ def test_a_saved_file_keeps_the_variation_and_is_the_average_cell_elsewhere(mode
         ('cv="0.25"', 'cv="much"', "Give a number"),
         ('cv="0.25"', 'cv="-1"', "from 0 to"),
         ('members="E"', 'members="F"', "F, which is no species"),
+        ('cv="0.25"', 'cv="0"', "varies nothing"),
+        ('members="E"', 'members="E E"', "twice"),
         ('members="E"', "", "not understood"),
         ("variation:1", "variation:2", "later symscm"),
     ],

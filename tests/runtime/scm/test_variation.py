@@ -67,6 +67,16 @@ def test_the_gaussian_models_have_the_mixtures_variance(scm):
     assert scm.means()["K3"].item() == pytest.approx(50)
 
 
+def test_twin_model_shares_the_factors_as_coupled_runs_do(scm, cells):
+    do = {"v_inh_K": 3.0, "v_inh_K2": 4.0}
+    with pyro.plate("cells", 2000):
+        twins = scm.pyro_model.twin_model(do)
+    factual, other = symscm.twins(cells, [40], do, 2000, seed=0)["K"].to_numpy()[:, :, 0]
+    effects = (twins["K_cf"] - twins["K"]).numpy(), other - factual
+    assert effects[0].mean() == pytest.approx(effects[1].mean(), abs=0.8)
+    assert effects[0].std() == pytest.approx(effects[1].std(), rel=0.08)
+
+
 def test_abduction_finds_the_posterior_of_a_factor(scm):
     seen = np.array([20, 50, 120])  # the last is above the average cell's total
     answer = scm.predict(scm.abduct({"K3": seen}, 4000, seed=0), {"v_inh_K3": Scale(3)})
