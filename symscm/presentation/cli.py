@@ -338,6 +338,8 @@ def parser() -> argparse.ArgumentParser:
         _interventions,
         _outcomes,
         _doses,
+        _species,
+        _method,
         _seed,
     )
     option("--on", metavar="NAME", help="the species or outcome that --doses are to change")

@@ -129,9 +129,9 @@ def counterfactual(network: Network, options: Namespace) -> None:
     if (options.factors or options.plot_factors) and not network.variation:
         raise SymscmError("These cells have no factors. Declare some with --vary.")
     outcomes = arguments.outcomes(options)
-    if outcomes and options.species:
+    if outcomes:
         question["species"] = list(
-            dict.fromkeys([*options.species, *(each.of for each in outcomes)])
+            dict.fromkeys([*(options.species or ()), *(each.of for each in outcomes)])
         )
     ask: Any = functools.partial(symscm.counterfactual, network)
     if options.fit_to:
@@ -285,7 +285,9 @@ def identify(network: Network, options: Namespace) -> None:
 
 
 def report(network: Network, options: Namespace) -> None:
-    question = arguments.observation(options, network) | _options(options, "until")
+    question = arguments.observation(options, network) | _options(
+        options, "until", "method", "species"
+    )
     question["rank"], question["target"] = (
         x and arguments.readout(x) for x in (options.rank, options.on)
     )

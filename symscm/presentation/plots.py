@@ -147,7 +147,9 @@ def plot_answer(answer: Any, species: Sequence[str] | None = None) -> Figure:
         raise unknown_name(name, "species or output", map(str, answer.samples))
     observed = list(dict.fromkeys(answer.readings["species"]))
     in_time = len(answer.samples.dims) > 2
-    if not asked:
+    if not asked and answer.species_were_named:
+        asked = list(answer.samples)
+    elif not asked:
         room = USUAL_PANELS if in_time else MOST_SERIES
         first = [name for name in (*observed, *answer.do) if name in answer.samples]
         asked = _most_moved(answer.factual, answer.samples, first, answer.inactive, room)
@@ -227,8 +229,12 @@ def plot_course(
                 own["time"].fillna(0), own["amount"], errors, fmt="o", color=_BLUE, ms=4, zorder=3
             )
         axes.set(xlabel="time", ylabel=literal(name))
-    place = {"loc": "outside lower center", "ncols": len(legend), "fontsize": "small"}
-    figure.legend(legend.values(), legend, frameon=False, **place)
+    place: dict[str, Any] = {
+        "loc": "outside lower center",
+        "ncols": len(legend),
+        "fontsize": "small",
+    }
+    figure.legend(list(legend.values()), list(legend), frameon=False, **place)
     return figure
 
 
@@ -326,6 +332,7 @@ def _dose_curve(axes: Any, curve: Any, axis: int, potency: Any) -> None:
         if len(doses) <= MOST_DOSE_TICKS:
             axes.set_xticks(doses)
         _plain_ticks(axes)
+    axes.update_datalim([(doses[0], 0), (doses[0], 1 if curve.is_chance else 0)])
     axes.margins(x=0.03)
     axes.xaxis.set_inverted(_stronger_is_less(curve, axis))
     axes.set(xlabel=literal(drug), ylabel=literal(curve.target))

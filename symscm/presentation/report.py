@@ -33,12 +33,12 @@ from symscm.queries.curves import DoseResponse
 from symscm.queries.derive import derive, regulation
 from symscm.queries.doses import dose_response
 from symscm.queries.rank import rank as ranked
-from symscm.queries.readouts import PathOutcome
+from symscm.queries.readouts import PathOutcome, name_read
 from symscm.queries.results import Counterfactual
 from symscm.queries.simulation import simulate
 from symscm.queries.units import accepts_units
 from symscm.queries.validate import validate
-from symscm.queries.worlds import World, world_of
+from symscm.queries.worlds import World, model_of, world_of
 from symscm.runtime.errors import SymscmError, SymscmWarning
 from symscm.runtime.interventions import Do, has_schedule
 from symscm.runtime.methods.paths.costs import seconds_for_run
@@ -106,6 +106,9 @@ def report(
     parts: list[Part] = []
     if do is not None:
         with _part(parts, "Counterfactual", asked_for=True) as part:
+            if options.get("species") is not None:
+                named = model_of(network).names(options["species"])
+                options["species"] = list(dict.fromkeys([*named, *map(name_read, outcomes)]))
             answer = counterfactual(network, observed, do, seed=seed, **options)
             _counterfactual(part, answer, outcomes)
     options.pop("species", None)  # the other questions name their own
@@ -247,7 +250,8 @@ def _natural_span(world: World) -> float:
 
 def _counterfactual(part: Part, answer: Counterfactual, outcomes: Sequence[PathOutcome]) -> None:
     part.notes += answer.notes
-    part.figures.append(_picture(answer.plot()))
+    asked = [*map(name_read, outcomes), *(answer.samples if answer.species_were_named else ())]
+    part.figures.append(_picture(answer.plot(asked)))
     if len(answer.readings) and len(answer.methods) == 1:
         part.tables["Readings"] = _html(answer.readings.drop(columns="case").set_index("species"))
     if answer.variation and len(answer.readings):

@@ -141,6 +141,7 @@ def counterfactual(
         variation={name: model.equations.variation[name] for name in outcome.factors},
         start=start,
         measurements=measurements or {},
+        species_were_named=species is not None,
     )
 
 

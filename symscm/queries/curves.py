@@ -99,7 +99,8 @@ class DoseResponse(Displayed):
 
     def average(self, level: float = 0.9) -> pd.DataFrame:
         """The same for the mean over the cases."""
-        return self._table(*map(_over_cases, self._worlds()), level, [])
+        factual, samples = map(_over_cases, self._worlds())
+        return self._table(factual, samples, level, [])
 
     def _table(
         self, factual: np.ndarray, samples: np.ndarray, level: float, more: list[np.ndarray]
@@ -241,7 +242,8 @@ def _one_sided(
     notes = []
     notable = max(NOTABLE * abs(reached).max(), noise / abs(full.mean()))
     if reached.max() < 0.5:
-        notes.append(f"It never falls to half: at most by {reached.max():.0%}. Add stronger doses.")
+        remedy = " Add stronger doses." if doses[-1] > 0 else ""
+        notes.append(f"It never falls to half: at most by {reached.max():.0%}.{remedy}")
     elif reached[1] > 0.5:
         notes.append(f"The weakest dose, {doses[1]:g}, has over half the effect. Add weaker doses.")
     elif bands[0].max() < 0.5:

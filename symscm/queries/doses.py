@@ -133,6 +133,8 @@ def _in_molecules(
             f"doses has lists for {len(dosings)} names. Give them for one drug or two, as in "
             "{'Drug': [1, 3, 10]} or {'k_act': Scale([0.5, 0.2, 0.1])}."
         )
+    if "species" in options:
+        raise SymscmError("A dose-response curve is of its target alone. Leave species out.")
     check_read(target, options.get("read"))
     held = [each.name for each in dosings if _is_held(equations, each)]
     options["species"] = list(dict.fromkeys([name_read(target), *held]))

@@ -90,7 +90,9 @@ def _three_worlds(
     """The target in the factual, treated and nested world as (case, draw), and the method."""
     columns, time, _ = by_cell_and_time(network, table, options.get("time"))
     read, question = options.pop("read", None), (network, table, do, mediators, target)
-    if read is None and not network.variation and not has_schedule(do, options.get("given")):
+    is_plain = read is None and not network.variation and not has_schedule(do, options.get("given"))
+    # These methods have a third world of their own: the master equation at one time, too.
+    if is_plain and (time is None or options["method"] in ("auto", "master")):
         name, asked = name_read(target), options | {"time": time}
         asked["spread"] = spread_over(asked.pop("executor", None))
         try:

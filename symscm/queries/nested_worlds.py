@@ -43,7 +43,7 @@ def nested_draws(
     parting = next((x.time for x in plan if x.counterfactual is not x.factual), np.inf)
     if parting > read[-1]:
         raise SymscmError(f"do has not acted by time {read[-1]:g}. Give later times with read=.")
-    asked = options | {"read": np.union1d(read, parting), "seed": random}
+    asked: dict[str, Any] = options | {"read": np.union1d(read, parting), "seed": random}
     answer = counterfactual(network, observed, do, **asked)
     cells = _Cells(equations, answer, options.get("given"), target, read, parting)
     cells.check_as_modelled(observed)
@@ -53,7 +53,8 @@ def nested_draws(
     noise = np.sqrt(np.mean((treated - plain - worlds[1] + worlds[0]) ** 2))
     spread = np.sqrt((treated - plain).var(1).mean())
     largest = np.ptp([world.mean() for world in worlds])
-    if noise <= max(NOISE_IN_SPREAD * spread, NOISE_IN_EFFECT * largest):
+    is_negligible = noise <= max(NOISE_IN_SPREAD * spread, NOISE_IN_EFFECT * largest)
+    if is_negligible and options["method"] not in ("paths", "master"):
         return worlds, "ode"
     cells.check_unseen_from_here()
     return cells.run_on(NestedWorlds(equations, mediators, exact=True), random), "paths"

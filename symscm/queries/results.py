@@ -74,6 +74,7 @@ class Counterfactual(Displayed):
     variation: dict[str, float]  # their coefficients of variation between cells
     start: float | None  # when `do` begins, if that was given
     measurements: Mapping[str, Measurement]
+    species_were_named: bool = False  # by `species=`, so that each is asked about
     converted_readings: pd.DataFrame | None = None  # in the unit that `in_units` has given
 
     @property

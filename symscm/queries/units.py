@@ -25,6 +25,7 @@ from symscm.network.units import SI_PREFIXES, SpeciesUnit
 from symscm.queries.readouts import Area, PathOutcome, Peak
 from symscm.runtime.errors import SymscmError, listing, warn
 from symscm.runtime.interventions import Initial, Scale, Schedule, Target, value_of
+from symscm.runtime.measurement import Measurement
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -201,11 +202,15 @@ class _Translator:
     def __init__(self, network: Network) -> None:
         self.network = network
         self.intervened: set[str] = set()
+        self.measured: set[str] = set()  # columns that are readings, and keep their header
         self.sizes_read: set[sympy.Symbol] = set()
 
     def translate(self, arguments: dict[str, Any]) -> None:
         if isinstance(arguments.get("options"), dict):  # those that a query hands on
             self.translate(arguments["options"])
+        if isinstance(measurements := arguments.get("measurements"), Mapping):
+            self.measured |= set(map(str, measurements))
+            arguments["measurements"] = {k: self._of_id(each) for k, each in measurements.items()}
         for key in arguments.keys() & _NAMES:
             arguments[key] = self.names(arguments[key])
         for key in arguments.keys() & _BY_NAME:
@@ -295,6 +300,11 @@ class _Translator:
             raise SymscmError(f"{text!r} is the display name of {listing(ids)}. Use one of those.")
         return ids[0]
 
+    def _of_id(self, measurement: Any) -> Any:
+        if not isinstance(measurement, Measurement):
+            return measurement
+        return dataclasses.replace(measurement, of=self._id(str(measurement.of)))
+
     def names(self, names: Any) -> Any:
         if isinstance(names, list | tuple):
             return [self.names(name) for name in names]
@@ -314,6 +324,8 @@ class _Translator:
                 value = self.molecules(name, value, unit)
             elif role != "observed":
                 value = self._action(name, value, unit)
+            elif str(key) in self.measured:
+                name = str(key)
             elif reading := self.column(str(key)):
                 name, convert = reading
                 value = convert(value)

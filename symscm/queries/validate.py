@@ -14,6 +14,7 @@ from scipy import stats
 from symscm.derivation import Block, SteadyStateSummary
 from symscm.network import Network
 from symscm.presentation.display import Displayed, described
+from symscm.queries.candidates import druggable_rates
 from symscm.queries.counterfactual import counterfactual
 from symscm.queries.derive import derive
 from symscm.queries.results import Counterfactual
@@ -68,7 +69,8 @@ def validate(
 ) -> Validation:
     """Compare the SCM and the methods with ``runs`` coupled runs: by default 2,000, or fewer if slow.
 
-    Without ``do``, the first rate constant that matters is divided by 3.
+    Without ``do``, the first rate constant that matters is divided by 3. Where cells vary, the runs
+    and the SCM draw their factors, and only the column ``ode`` is the average cell's.
     """
     factual, random = world_of(network).counted, random_generator(seed)
     derivation = derive(network)
@@ -176,8 +178,8 @@ def _same_seed(
 
 
 def _default_intervention(network: Network, world: World) -> World:
-    for rate in network.rates:
-        other = world_of(network, {rate.name: Scale(1 / 3)}).counted
+    for rate in druggable_rates(network, world.equations):
+        other = world_of(network, {rate: Scale(1 / 3)}).counted
         usable = other.settles and not other.uncountable
         if usable and not np.allclose(other.steady.amounts, world.steady.amounts):
             return other
@@ -222,5 +224,5 @@ def _separation(block: Block, summary: SteadyStateSummary) -> str:
     if not parents:
         return "no parent fluctuates"
     fastest = max(parents, key=parents.__getitem__)
-    pace = min(summary.relaxation_rates[species.name] for species in block.mechanism.species)
-    return f"it relaxes {pace / parents[fastest]:.2g} times as fast as its parent {fastest}"
+    slowest = min(summary.relaxation_rates[species.name] for species in block.mechanism.species)
+    return f"it relaxes {slowest / parents[fastest]:.2g} times as fast as its parent {fastest}"

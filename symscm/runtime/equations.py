@@ -117,6 +117,16 @@ class Equations:
         return replace(self, events=events) if events else self
 
     @cached_property
+    def moving_laws(self) -> list[Law]:
+        """Every law of the reactions and the events."""
+        laws: list[Any] = []
+        for reaction in self.reactions:
+            laws += [reaction.rate, *reaction.change.values(), *reaction.needs.values()]
+        for event in self.events:
+            laws += [event.trigger, event.delay, event.priority, *event.assignments.values()]
+        return [law for law in laws if callable(law)]
+
+    @cached_property
     def readable(self) -> list[str]:
         """What can be observed and asked about."""
         return [*self.species, *self.outputs]

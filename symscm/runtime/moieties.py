@@ -141,7 +141,7 @@ def moiety_weights(equations: Equations) -> list[dict[str, float]]:
     names = [x for x in equations.changing if any(x in total for total in equations.conserved)]
     rows = np.array([[total.get(x, 0.0) for x in names] for total in equations.conserved], float)
     rows = rows.reshape(len(equations.conserved), len(names))
-    settled = (rows >= 0).all(0)
+    settled = rows.min(0, initial=0) >= 0
     for column in np.flatnonzero(~settled):
         above, below = rows[rows[:, column] > 0], rows[rows[:, column] < 0]
         if len(rows) + len(above) * len(below) > MOST_MOIETIES:

@@ -50,10 +50,7 @@ def _factors_by_name(equations: Equations) -> dict[str, set[str]]:
 @functools.lru_cache(maxsize=64)
 def factors_in_motion(equations: Equations) -> set[str]:
     """The factors on which the course of the changing species rests."""
-    laws = [x for r in equations.reactions for x in (r.rate, *r.change.values())]
-    for event in equations.events:
-        laws += [event.trigger, event.delay, event.priority, *event.assignments.values()]
-    read = (name for law in laws if callable(law) for name in equations.reads(law))
+    read = (name for law in equations.moving_laws for name in equations.reads(law))
     return factors_behind(equations, [*equations.changing, *equations.set_by_events, *read])
 
 

@@ -103,3 +103,13 @@ def test_the_report_has_each_picture(run, tmp_path):
 )
 def test_refusals(run, line, message):
     assert message in run(line, 1)
+
+
+def test_readings_follow_their_answer_into_another_unit(model):
+    network = model('compartment c = 4; species X in c = 0; => X; k; k = 1e8; X is "protein"')
+    answer = symscm.counterfactual(network, {"X": 1e8}, {"k": 0}, 9, time=1, noise=400)
+    (reading,) = symscm.in_units(network, answer, "concentration", True).readings.itertuples()
+    assert (reading.species, reading.amount, reading.high) == ("protein", 2.5e7, 2.5e7 + 100)
+    seen = {"time": 1, "measurements": {"protein": symscm.Measurement("protein", 2, 800)}}
+    measured = symscm.counterfactual(network, {"protein": 2e8}, {"k": 0}, 9, **seen)
+    assert measured.readings.equals(answer.readings)

@@ -5,6 +5,8 @@ import pytest
 
 import symscm
 from symscm import Scale, SymscmError
+from symscm.queries.candidates import druggable_rates, druggable_totals
+from symscm.queries.modules import equations_of
 
 # At equilibrium X is Poisson, with mean k/(1 + (D/4)^2)/(1 + E/10).
 INHIBITED = """
@@ -101,5 +103,6 @@ def test_rank_offers_only_what_a_drug_could_change(model):
         K => Kp; a*K*(time > onset); Kp => K; Kp; => X; c*k*NA*1e-22*Kp^n/(20^n + Kp^n); X => ; X
         a = 1; onset = 2; n = 2; k = 3; NA = 6.022e23
     """)
-    ranking = symscm.rank(network, "X", draws=50, seed=0, method="lna")
-    assert set(ranking.index) == {"a / 10", "k / 10", "total K / 10"}
+    equations = equations_of(network)
+    assert set(druggable_rates(network, equations)) == {"a", "k"}
+    assert (druggable_totals(equations, {"X"}), druggable_totals(equations, {"Kp"})) == (["K"], [])

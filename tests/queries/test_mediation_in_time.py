@@ -43,9 +43,7 @@ def test_a_cell_has_its_own_effects(model, when):
 
 def test_events_act_in_every_world(model):
     network = model(FORK.format(1e8) + "; at time > 1.5: Z = 0")
-    parts = symscm.mediation(
-        network, {"b": 2e8}, "Z", "Y", draws=5, method="ode", start=1, read=[2]
-    )
+    parts = symscm.mediation(network, {"b": 2e8}, "Z", "Y", draws=5, method="ode", start=1, time=2)
     ends = symscm.twins(network, [2], {"b": 2e8}, start=1, method="ode")["Y"].to_numpy().ravel()
     assert parts["effect"].tolist()[:2] == pytest.approx(
         [ends[1] - ends[0], 1e8 * DIRECT], rel=1e-3

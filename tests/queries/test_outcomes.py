@@ -121,3 +121,11 @@ def test_the_interval_of_a_populations_ic50_is_that_of_its_cells(model):
 def test_bad_outcomes(ramp, ask, message):
     with pytest.raises(SymscmError, match=message):
         ask(ramp)
+
+
+def test_validate_draws_the_factors(model):
+    cells = model("=> X; k; X => ; X; k = 400; X = 0").with_variation({"k": 0.3})
+    result = symscm.validate(cells, runs=400)
+    sds = result.laws.loc["X", ["process sd", "scm sd"]].tolist()
+    assert sds == pytest.approx([math.sqrt(400 + 120**2)] * 2, rel=0.15)
+    assert result.coverage.loc[("X", "auto"), "coverage"] == pytest.approx(0.9, abs=0.05)

@@ -233,11 +233,7 @@ def _check_not_too_late(equations: Equations, names: Sequence[str]) -> None:
     ]
     if not parameters or not any(callable(equations.values[x]) for x in equations.changing):
         return
-    laws = [*equations.outputs.values()]
-    for reaction in equations.reactions:
-        laws += [reaction.rate, *reaction.change.values(), *reaction.needs.values()]
-    for event in equations.events:
-        laws += [event.trigger, event.delay, event.priority, *event.assignments.values()]
+    laws = [*equations.moving_laws, *equations.outputs.values()]
     live = _sources(equations, [*laws, *(equations.values[name] for name in equations.inputs)])
     for name, species in itertools.product(parameters, equations.changing):
         if name not in live and name in _sources(equations, [equations.values[species]]):

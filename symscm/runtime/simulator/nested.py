@@ -66,7 +66,8 @@ class NestedWorlds:
             _, factual, treated = plan[first]
             histories = ([plan[0].factual, factual, own] for own in (factual, treated, treated))
             settings = [entered(equations, now, history) for history in histories]
-        parts, memory = [], {}
+        parts = []
+        memory: Mapping[Any, Any] = {}  # with what the events remember
         for at in range(first, len(plan)):
             end = plan[at + 1].time if at + 1 < len(plan) else np.inf
             inside = times[(times >= plan[at].time) & (times < end)]

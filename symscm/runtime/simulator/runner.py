@@ -231,7 +231,7 @@ class OdeRunner(Runner):
         moving = moving_names(self.equations) if go_on else []
         names, ends = self.names + moving, []
         table = allocate((self.runs, len(times), len(settings), len(names)))
-        options = {"threads": self.threads, "tolerance": self.tolerance}
+        options: dict[str, Any] = {"threads": self.threads, "tolerance": self.tolerance}
         for world, setting in enumerate(settings):
             memory = setting.values.get(SOLVER_MEMORY)
             solution = solve(self.equations, setting, times, names, memory=memory, **options)

@@ -1,6 +1,7 @@
 """Schedules, knock-downs and factors in the simulators, against closed forms."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -214,3 +215,12 @@ def test_stages_match_a_solver_that_is_stopped_by_hand(model):
     do = {"a": Schedule({1: Scale(0.3), 2.5: None}), "E": Schedule({2: Scale(1 / 3)})}
     end = symscm.simulate(network, [3], do=do, method="ode")
     assert [end[name].item() for name in "ESCP"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_an_executor_gives_the_same_cells(model):
+    cells = model(BIRTHS).with_variation({"k": 0.3})
+    with ThreadPoolExecutor(2) as executor:
+        here, there = (
+            symscm.simulate(cells, [5], 200, 0, {"k": PULSES}, executor=x) for x in (None, executor)
+        )
+    assert here.equals(there)
