@@ -40,7 +40,6 @@ def through_reads(
 
     has_parted = seen_at is not None and parting_time(question) < seen_at
     first = replace(question, reads=()) if seen_at is None else _until(question, seen_at)
-    first = replace(first, wanted=None)
     if not has_parted:
         first = replace(first, worlds=first.worlds[:1], do={}, start=None)
     before, verdicts = answer(first, method)

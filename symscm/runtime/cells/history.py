@@ -8,7 +8,7 @@ import numpy as np
 from ..interventions import Initial, merged
 from ..questions.history import from_other_states, likeliest_state
 from ..questions.question import Question
-from ..questions.runs import Runs
+from ..questions.runs import Runs, typical_worlds
 from .at_rest import AtRest
 
 PRIOR_CELLS = 400  # a stable state that none of them reaches counts as out of reach
@@ -16,6 +16,8 @@ PRIOR_CELLS = 400  # a stable state that none of them reaches counts as out of r
 
 def by_reachable_state(question: Question) -> Iterator[tuple[np.ndarray, Question]]:
     """Cells come from the initial state, unless they are in a state that no factors lead to."""
+    if question.time is None:
+        question = replace(question, worlds=typical_worlds(question))
     factual, cells = question.factual, np.arange(question.seen.cells)
     equations, is_at_rest = factual.equations, question.time is None and not question.seen.is_empty
     in_totals = {name for total in equations.totals for name in total}

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-SHORT = 0.25  # the norm of J times a step, below which a few terms of its series will do
-LARGEST_CHANGE = 0.2  # in a step, of the logarithm of an amount or a rate
+SHORT = 0.5  # the norm of J times a step, below which a few terms of its series will do
+LARGEST_CHANGE = 0.3  # in a step, of the logarithm of an amount or a rate
 FEWEST_STEPS = 12
 NEGLIGIBLE = 1e-100  # entries that underflow would make later products many times slower
 
@@ -45,7 +45,8 @@ def over_step(
         The step, and the response of the deviation to a constant extra drift, in the shape of J.
     """
     length = np.asarray(duration)[..., None, None, None]
-    norm = abs(jacobian * length).sum(-2).max(initial=0)
+    # The root of the norm of J squared is far nearer its fastest rate, where amounts differ widely.
+    norm = math.sqrt(abs(jacobian @ jacobian * length**2).sum(-2).max(initial=0))
     doublings = math.ceil(math.log2(max(norm / SHORT, 1)))
     length, identity = length / 2**doublings, np.eye(jacobian.shape[-1])
     small = jacobian * length / 2

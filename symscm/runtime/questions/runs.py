@@ -12,8 +12,10 @@ from ..setting import Setting
 from ..simulator.runner import Runner
 from ..variation import factors_at
 from .question import Question
+from .worlds import World, world_under
 
 ByRun = dict[str, np.ndarray]
+NEARLY_AVERAGE = 0.5  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,25 @@ class Runs:
         """Of each world, were `do` to act from the initial state."""
         _, *actions = self.stages(replace(question, start=None))[0]
         return [resolve(question.factual.equations, own) for own in actions[:worlds]]
+
+    def worlds_of(self, run: int, question: Question) -> tuple[World, ...]:
+        """Those of one run, were `do` to act from the initial state."""
+        own = (
+            {k: x[run].item() for k, x in each.items()} for each in (self.factors, self.conditions)
+        )
+        _, *actions = Runs(1, *own).stages(replace(question, start=None))[0]
+        return tuple(
+            world_under(question.factual.equations, x) for x in actions[: len(question.worlds)]
+        )
+
+
+def typical_worlds(question: Question) -> tuple[World, ...]:
+    """Those of the average cell; or if that rests on a border, as in a symmetric switch, of one near it."""
+    if not question.factors or all(world.settles for world in question.worlds):
+        return question.worlds
+    scores = NEARLY_AVERAGE * np.random.default_rng(0).standard_normal((1, len(question.factors)))
+    worlds = Runs.of(question, np.zeros(1, int), scores).worlds_of(0, question)
+    return worlds if all(world.settles for world in worlds) else question.worlds
 
 
 def stage_times(question: Question) -> list[tuple[float, bool]]:
