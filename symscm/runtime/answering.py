@@ -1,5 +1,6 @@
 """Takes one question through its stages: parts, stable states, explanations, and then a method."""
 
+import itertools
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
@@ -46,6 +47,7 @@ class Plan:
             worlds, verdicts = self._part(question)
         else:
             worlds, verdicts = self._in_parts(question)
+        _blank_doubtful(worlds, verdicts)
         if question.by_run or question.reads or question.free_factors:
             complete(question, worlds, equations.readable if wanted is None else list(wanted))
         else:
@@ -135,10 +137,22 @@ class Plan:
         return worlds, verdicts
 
 
-def _only(draws: Draws, names: set[str]) -> Draws:
+def _only(draws: Draws, names: Collection[str]) -> Draws:
     return {
         key: x for key, x in draws.items() if (key[0] if isinstance(key, tuple) else key) in names
     }
+
+
+def _blank_doubtful(worlds: list[Draws], verdicts: list[Verdict]) -> None:
+    """What no method gets right does not take the rest with it: its draws are NaN."""
+    doubted = [each for each in verdicts if each.doubtful and each.refusal]
+    for verdict, world in itertools.product(doubted, worlds):
+        for key, values in _only(world, verdict.doubtful).items():
+            world[key] = values.astype(float)
+            world[key][verdict.cells if len(values) > 1 else 0] = np.nan
+    if doubted:
+        names = sorted(frozenset().union(*(each.doubtful for each in doubted)))
+        warn(f"The draws of {listing(names, 5)} are NaN. {doubted[0].refusal}")
 
 
 def _leave_open(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .cells.draws import remedy_for
+from .cells.judgement import remedy_for
 from .errors import SymscmError, warn
 from .interventions import has_schedule
 from .methods import auto
@@ -51,7 +51,7 @@ def attempts(
                 yield cells, worlds, [verdict]
                 return
             if not lacking.all():
-                yield _some(cells, worlds, verdict, ~lacking)
+                yield _some(cells, worlds, replace(verdict, doubtful=frozenset()), ~lacking)
             if verdict.objection:
                 fitness[verdict.method] = Fitness.none(
                     verdict.objection, remedy_for(verdict.objection)
@@ -61,8 +61,10 @@ def attempts(
     except NoMethodError as refusal:
         if unsupported is None:
             raise
-        if unsupported[2][0].objection:
-            unsupported[2][0] = replace(unsupported[2][0], refusal=refusal)
+        (verdict,) = unsupported[2]
+        if verdict.doubtful:  # the other species need not go with them
+            verdict = replace(verdict, support=question.draws)
+        unsupported[2][0] = replace(verdict, refusal=refusal if verdict.objection else None)
     assert unsupported
     yield unsupported
 
@@ -95,7 +97,7 @@ def _answer(choice: Choice, question: Question) -> tuple[list[Draws], Verdict]:
     support = question.draws if answer.support is None else answer.support
     cells = np.arange(question.seen.cells)
     verdict = Verdict(cells, method.name, choice.reason, support, answer.error_bound)
-    return answer.worlds, replace(verdict, objection=answer.objection)
+    return answer.worlds, replace(verdict, objection=answer.objection, doubtful=answer.doubtful)
 
 
 def _some(cells: np.ndarray, worlds: list[Draws], verdict: Verdict, kept: np.ndarray) -> Piece:

@@ -12,6 +12,8 @@ import numpy as np
 from .errors import SymscmError
 from .interventions import has_schedule, moving_names
 from .methods import method_named
+from .methods.auto import LARGEST_COST
+from .methods.paths.runs import seconds_for_runs
 from .methods.protocol import Method
 from .numerics.last_event import changed_by_time
 from .observations import Observations
@@ -20,6 +22,7 @@ from .questions.runs import parting_time, stage_times
 from .verdicts import Outcome, Verdict
 
 Answerer = Callable[[Question, Method | None], tuple[list[Draws], list[Verdict]]]
+BRIEF = 10.0  # nominal seconds
 MOST_ONWARD_RUNS = 20_000  # of cells that do not vary; more are quicker conditioned in one go
 
 
@@ -40,6 +43,8 @@ def through_reads(
 
     has_parted = seen_at is not None and parting_time(question) < seen_at
     first = replace(question, reads=()) if seen_at is None else _until(question, seen_at)
+    if method is None and not _can_run_exactly(question):
+        first = replace(first, patience=BRIEF)  # exact runs would be lost on what must follow them
     if not has_parted:
         first = replace(first, worlds=first.worlds[:1], do={}, start=None)
     before, verdicts = answer(first, method)
@@ -76,6 +81,14 @@ def _goes_on(question: Question, seen_at: float, is_master: bool) -> bool:
         return False
     runs = question.seen.cells * question.draws
     return is_master or bool(question.factors) or runs <= MOST_ONWARD_RUNS
+
+
+def _can_run_exactly(question: Question) -> bool:
+    """Whether an exact run for each draw, up to the last read, would be affordable."""
+    if not question.factors:
+        return True  # the master equation may serve, and is worth more than this estimate costs
+    whole = replace(question, time=question.reads[-1], earlier=(), seen=_unseen(question))
+    return seconds_for_runs(whole, question.seen.cells * question.draws) <= LARGEST_COST
 
 
 def _unseen(question: Question) -> Observations:

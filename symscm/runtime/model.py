@@ -9,7 +9,7 @@ import numpy as np
 
 from .answering import Plan
 from .arrays import stack
-from .cells.draws import remedy_for
+from .cells.judgement import remedy_for
 from .equations import Equations
 from .errors import (
     NoEquilibriumError,

@@ -25,6 +25,7 @@ class Verdict:
     error_bound: float | None = None
     explanations: tuple[Explanation, ...] = ()  # for a surprising cell
     objection: str = ""  # why the cells with no support have none, if the method said
+    doubtful: frozenset[str] = frozenset()  # the species that the objection is about, if only some
     refusal: SymscmError | None = None  # `auto`'s, if it then had no other method for them
 
 

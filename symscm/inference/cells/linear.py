@@ -34,7 +34,9 @@ FINE_GRID = np.union1d(np.linspace(0, 1, 33), 0.7 ** np.arange(10, 20))
 # A fast species has the variance of the middle of the last step, so that step is halved a few times.
 LAST_HALVINGS = 2
 SCARCE = 1e-2  # of its peak; changes of a smaller amount or rate need no steps of their own
-MOST_ENTRIES = 30_000  # of the matrices of the steps that are taken together; they stay in the cache
+MOST_ENTRIES = (
+    30_000  # of the matrices of the steps that are taken together; they stay in the cache
+)
 NUDGE = 1e-4  # relative, of an amount, to see where an action moves it
 
 
@@ -182,13 +184,20 @@ class LinearCourse(Course[Linearised]):
                     yield Waypoint(True, values, states[grid[at]], spread)
                     spread = spread._replace(onward=identity)
                 if at < len(middles):
-                    state, (propagator, covariance, push, firings) = states[middles[at]], next(steps)
+                    state, (propagator, covariance, push, firings) = (
+                        states[middles[at]],
+                        next(steps),
+                    )
                     shift = (propagator @ spread.shift[..., None] + push)[..., 0]
                     spread = _Spread(shift, covariance, propagator @ spread.onward)
                     yield Waypoint(False, setting.values, state, spread, firings)
 
     def _steps(
-        self, setting: Setting, states: Mapping[float, np.ndarray], steps: np.ndarray, first: _Spread
+        self,
+        setting: Setting,
+        states: Mapping[float, np.ndarray],
+        steps: np.ndarray,
+        first: _Spread,
     ) -> Iterator[tuple[np.ndarray, ...]]:
         """For each of these steps of one phase, by cell of the batch.
 
@@ -207,13 +216,19 @@ class LinearCourse(Course[Linearised]):
             flow = kinetics.flow(state)
             diffusion = kinetics.diffusion(flow)
             if not np.isfinite(diffusion).all():
-                raise SymscmError("A rate is not finite on the cells' path. Start from other rates.")
-            step, response = over_step(flow.jacobian[:, :, None], diffusion[:, :, None, None], lengths)
+                raise SymscmError(
+                    "A rate is not finite on the cells' path. Start from other rates."
+                )
+            step, response = over_step(
+                flow.jacobian[:, :, None], diffusion[:, :, None, None], lengths
+            )
             propagators, covariances = step.propagator[:, :, 0], [covariance]
             for propagator, noise in zip(propagators, step.noise[:, :, 0, 0], strict=True):
                 covariance = propagator @ covariance @ propagator.mT + noise
                 covariances.append(covariance)
-            drift, beyond = extra_drifts(kinetics, state, np.add(covariances[1:], covariances[:-1]) / 2)
+            drift, beyond = extra_drifts(
+                kinetics, state, np.add(covariances[1:], covariances[:-1]) / 2
+            )
             pushes = response[:, :, 0] @ (drift + beyond if self._is_wary else drift)[..., None]
             firings = abs(flow.rates) * kinetics.parts.noisy * lengths[..., None]
             yield from zip(propagators, covariances[1:], pushes, firings, strict=True)

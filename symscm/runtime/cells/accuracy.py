@@ -13,7 +13,7 @@ from ..equations import Equations
 from ..expressions import COMPARISONS, STEP_FUNCTIONS, nodes
 from ..numerics.kinetics import stoichiometry
 from ..questions.question import Question
-from .dynamics import Fluctuations
+from .dynamics import Fluctuations, covariance_with_effect, with_effect
 from .noise import Gaussian
 from .signs import one_signed
 
@@ -60,19 +60,6 @@ def _has_threshold(equations: Equations, law: object) -> bool:
         return False
     tests = (node for node in nodes([formula.expression()]) if node.operation in jumps)
     return any(x.operation == "input" and x.arguments[0] in changing for x in nodes(tests))
-
-
-def with_effect(values: np.ndarray) -> np.ndarray:
-    """From (run, world, ...) to the same with the difference of the worlds, if there are two."""
-    return np.concatenate([values, values[:, 1:] - values[:, :1]], 1)
-
-
-def covariance_with_effect(blocks: np.ndarray) -> np.ndarray:
-    """From (run, world, world, ...) to each world's own, and that of their difference."""
-    own = [blocks[:, world, world] for world in range(blocks.shape[1])]
-    if len(own) > 1:
-        own.append(own[0] + own[1] - blocks[:, 0, 1] - blocks[:, 1, 0])
-    return np.stack(own, 1)
 
 
 def lumpiness(question: Question, states: np.ndarray, now: Fluctuations) -> np.ndarray:

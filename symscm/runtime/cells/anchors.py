@@ -22,10 +22,16 @@ def anchors_among(
         return np.arange(len(cells)), np.arange(len(cells))
     anchors, nearest = [], np.empty(len(cells), int)
     for first, count in zip(firsts, counts, strict=True):
-        own = features[first : first + count] - features[first]
-        distances = (own[:most] ** 2).sum(-1) - 2 * own @ own[:most].T
-        nearest[first : first + count] = len(anchors) + distances.argmin(-1)
-        anchors.extend(range(first, first + min(most, count)))
+        own = features[first : first + count]
+        own = own - np.median(own, 0)
+        sizes = (own**2).sum(-1)
+        chosen = np.unique(
+            [sizes.argmin(), *range(min(most, count) - 1)]
+        )  # the most typical is one
+        nearest[first : first + count] = len(anchors) + (
+            sizes[chosen] - 2 * own @ own[chosen].T
+        ).argmin(-1)
+        anchors.extend(first + chosen)
     return np.array(anchors), nearest
 
 

@@ -6,18 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from ..errors import listing
 from ..interventions import moving_names
 from ..progress import Progress
 from ..questions.draws import joined
 from ..questions.question import Answer, Draws, Question
 from ..questions.runs import Runs
 from .abduction import UNEXPLAINED, Abduction
-from .accuracy import errors_of, errors_without_noise, lumpiness
 from .anchors import anchors_among
 from .at_rest import AtRest
-from .dynamics import Dynamics, Objection, Paths
+from .dynamics import Dynamics, Paths
 from .in_time import InTime
+from .judgement import Judgement
 from .laplace import Laplace
 from .molecules import whole_molecules
 from .noise import Gaussian, Noise
@@ -28,22 +27,14 @@ MOST_RUNS = 60_000  # in one batch
 FEWEST_FOR_LAPLACE = 30_000  # runs; fewer are solved one by one within a second or two
 LINEAR_RUNS = 20_000  # at a time, so that their arrays stay in the cache
 NOISE_SECONDS = 0.6  # nominal, for the anchors of one batch
-FEWEST_ANCHORS, MOST_ANCHORS = 2, 100  # of one cell
+MOST_ANCHORS = 100  # of one cell
+SMALL_SECONDS = 0.02  # nominal; a cell always has a second anchor that costs less
 FEWEST_DRAWS = 50  # to infer factors and judge errors by, however few are asked for
 NEARLY_ALL = 0.9  # of the draws; an effective number above it is not worth a remark
-JUDGED_DRAWS = 30  # of each cell, where cells are many
 COMPARED_TIMES = 8  # at which runs are compared, to find their anchors
 SURPRISING = (
     0.002  # a tail probability; such a cell is asked about alone, to weigh its explanations
 )
-UNLIKE_THE_MODEL = "the readings are far from any that the model gives"
-
-
-def remedy_for(objection: str) -> str:
-    """What a user can do about one."""
-    if objection != UNLIKE_THE_MODEL:
-        return "Ask about fewer species=."
-    return "Check them, give their noise=, or say how cells differ with network.with_variation."
 
 
 def dynamics_of(question: Question) -> Dynamics:
@@ -68,7 +59,7 @@ def own_draws(question: Question, noisy: bool) -> Answer:
     asked = question.draws
     if question.factors and not question.outset:
         question = replace(question, draws=max(asked, FEWEST_DRAWS))
-    support, objections = np.empty(question.seen.cells), []
+    support, objected = np.empty(question.seen.cells), []
 
     def pieces() -> Iterator[tuple[np.ndarray, list[Draws]]]:
         with Progress("Following each cell") as progress:
@@ -77,7 +68,7 @@ def own_draws(question: Question, noisy: bool) -> Answer:
                 support[cells] = np.where(
                     answer.support >= NEARLY_ALL * asked, asked, answer.support
                 )
-                objections.append(answer.objection)
+                objected.extend([replace(answer, worlds=[])] if answer.objection else [])
                 yield (
                     cells,
                     [{k: x[:, :asked] for k, x in world.items()} for world in answer.worlds],
@@ -85,7 +76,13 @@ def own_draws(question: Question, noisy: bool) -> Answer:
                 progress.show((cells[-1] + 1) / len(support))
 
     worlds = list(joined(pieces(), len(support), asked))
-    return Answer(worlds, support, objection=max(objections))
+    doubtful = [each.doubtful for each in objected]
+    return Answer(
+        worlds,
+        support,
+        objection=objected[0].objection if objected else "",
+        doubtful=frozenset().union(*doubtful) if all(doubtful) else frozenset(),
+    )
 
 
 def _in_groups(cells: int, size: float) -> list[np.ndarray]:
@@ -158,11 +155,10 @@ def _noise_of(batch: Batch, noisy: bool) -> tuple[Noise, Runs, bool]:
         most = (
             question.draws if affordable >= question.draws else min(int(affordable), MOST_ANCHORS)
         )
+        fewest = 1 + (dynamics.noise_seconds(worlds) < SMALL_SECONDS)
         stride = len(dynamics.times) // COMPARED_TIMES + 1
         features = np.arcsinh(batch.paths.states[:, ::-stride]).reshape(len(cell_of), -1)
-        rows, anchor_of = anchors_among(
-            cell_of, features, max(most, FEWEST_ANCHORS) if noisy else 1
-        )
+        rows, anchor_of = anchors_among(cell_of, features, max(most, fewest) if noisy else 1)
         anchors = batch.runs if len(rows) == batch.runs.count else batch.runs[rows]
     paths = batch.paths if anchors is batch.runs else dynamics.follow(anchors, worlds)
     noise = Noise(paths, dynamics.fluctuations(anchors, worlds), anchor_of)
@@ -170,83 +166,46 @@ def _noise_of(batch: Batch, noisy: bool) -> tuple[Noise, Runs, bool]:
 
 
 def _answer(batch: Batch, noisy: bool) -> Answer:
-    question, dynamics, paths = batch.question, batch.dynamics, batch.paths
-    equations, cells, draws = question.factual.equations, question.seen.cells, question.draws
-    readings, cell_of = (
-        Readings(question, dynamics.times, noisy),
-        np.repeat(np.arange(cells), draws),
-    )
-    is_judged = question.allowed_error < 1
-    states, support = paths.states[batch.path_of], batch.support
+    question, paths = batch.question, batch.paths
+    cells, draws = question.seen.cells, question.draws
+    readings = Readings(question, batch.dynamics.times, noisy)
+    states, cell_of = paths.states[batch.path_of], np.repeat(np.arange(cells), draws)
     expected = readings.expected(paths)[batch.path_of]
     misfits = np.nansum(
         (readings.values[cell_of] - expected) ** 2 / readings.variances[cell_of], -1
     )
-    errors, objections = np.zeros((cells, len(equations.changing))), []
-    if noisy or is_judged:
+    judgement = Judgement(question, noisy)
+    if noisy or judgement.is_needed:
         noise, anchors, is_moved = _noise_of(batch, noisy)
         deviations, with_noise = noise.conditioned(readings, expected, cell_of, question.random)
         misfits = with_noise if noisy else misfits
         for time, deviation in enumerate(deviations):
             means = states[:, time].copy()
-            if is_moved:
-                velocities = (
-                    dynamics.velocities(paths, time),
-                    dynamics.velocities(noise.anchors, time),
-                )
-                elapsed = dynamics.times[time] - (question.outset.time if question.outset else 0)
-                gaussian = noise.moved(time, deviation, means, velocities, min(elapsed, 1e100))
-            else:
-                gaussian = noise.as_it_is(time, deviation)
-            if is_judged:
-                errors = np.maximum(errors, _errors(question, means, gaussian, noise, time, noisy))
+            gaussian = (
+                _moved(batch, noise, time, deviation)
+                if is_moved
+                else noise.as_it_is(time, deviation)
+            )
+            judgement.look(means, gaussian, noise, time)
             if noisy:
                 states[:, time] = whole_molecules(
                     question, paths, time, means, gaussian, noise, readings
                 )
-        if is_judged:
-            by_cell = noise.anchor_of.reshape(cells, draws)
-            objections = [
-                Objection(x.cause, x.errors[by_cell].mean(-1)) for x in dynamics.objections(anchors)
-            ]
-    objections.append(_worst_species(question, errors, noisy))
-    if not question.factors or question.outset:  # or else abduction has judged them
+        if judgement.is_needed:
+            judgement.add(batch.dynamics.objections(anchors), noise.anchor_of)
+    support = batch.support
+    if not question.factors or question.outset:  # or else abduction has judged the readings
         least = SURPRISING if question.conditions and question.time is None else UNEXPLAINED
         counts = (~np.isnan(readings.values)).sum(-1).clip(1)
-        explained = special.chdtrc(counts, misfits[::draws]) > least
-        support = support * explained
-    total = np.sum([each.errors for each in objections], 0)
-    cause = UNLIKE_THE_MODEL if (support == 0).any() else ""
-    if (off := total > question.allowed_error).any():
-        cause = max(objections, key=lambda each: each.errors[off].max()).cause
-    return Answer(_by_name(batch, states), support * ~off, objection=cause)
+        support = support * (special.chdtrc(counts, misfits[::draws]) > least)
+    return judgement.passed(Answer(_by_name(batch, states), support))
 
 
-def _errors(
-    question: Question, means: np.ndarray, gaussian: Gaussian, noise: Noise, time: int, noisy: bool
-) -> np.ndarray:
-    """As (cell, species), from some of the runs."""
-    cells, draws = question.seen.cells, question.draws
-    count = min(draws, max(JUDGED_DRAWS, 500 // cells))
-    rows = (np.arange(cells)[:, None] * draws + np.arange(count)).ravel()
-    some = Gaussian(*(part[rows] for part in gaussian))
-    if not noisy:
-        return errors_without_noise(means[rows], some, cells)
-    lumps = lumpiness(question, noise.anchors.states[:, time], noise.fluctuations[time])
-    return errors_of(means[rows], some, lumps[noise.anchor_of[rows]], cells)
-
-
-def _worst_species(question: Question, errors: np.ndarray, noisy: bool) -> Objection:
-    """Of those that were seen or asked about."""
-    names = np.array(question.factual.equations.changing)
-    if question.wanted is not None:
-        errors = errors * np.isin(
-            names, [*question.species_behind(question.wanted | question.observed)]
-        )
-    worst = errors.max(0, initial=0)
-    cause = "the noise of {} is far from Gaussian" if noisy else "the reaction noise of {} matters"
-    listed = listing(names[worst >= 0.8 * worst.max(initial=0)], 3)
-    return Objection(cause.format(listed), errors.max(-1, initial=0))
+def _moved(batch: Batch, noise: Noise, time: int, deviation: np.ndarray) -> Gaussian:
+    dynamics, outset = batch.dynamics, batch.question.outset
+    velocities = dynamics.velocities(batch.paths, time), dynamics.velocities(noise.anchors, time)
+    elapsed = dynamics.times[time] - (outset.time if outset else 0)
+    return noise.moved(time, deviation, batch.paths.states[:, time], velocities, elapsed)
 
 
 def _by_name(batch: Batch, states: np.ndarray) -> list[Draws]:

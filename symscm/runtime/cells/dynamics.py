@@ -74,3 +74,16 @@ class Dynamics(Protocol):
 
     def noise_seconds(self, worlds: int) -> float:
         """That of one run's fluctuations."""
+
+
+def with_effect(values: np.ndarray) -> np.ndarray:
+    """From (run, world, ...) to the same with the difference of the worlds, if there are two."""
+    return np.concatenate([values, values[:, 1:] - values[:, :1]], 1)
+
+
+def covariance_with_effect(blocks: np.ndarray) -> np.ndarray:
+    """From (run, world, world, ...) to each world's own, and that of their difference."""
+    own = [blocks[:, world, world] for world in range(blocks.shape[1])]
+    if len(own) > 1:
+        own.append(own[0] + own[1] - blocks[:, 0, 1] - blocks[:, 1, 0])
+    return np.stack(own, 1)

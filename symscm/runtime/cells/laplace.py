@@ -5,10 +5,10 @@ import numpy as np
 from ..numerics.kinetics import Kinetics
 from ..questions.runs import Runs
 from .abduction import Abduction, by_factor, nudged
-from .accuracy import PER_SHIFT, covariance_with_effect, with_effect
+from .accuracy import PER_SHIFT
 from .at_rest import AtRest
 from .counts import keep_totals
-from .dynamics import Paths
+from .dynamics import Paths, covariance_with_effect, with_effect
 
 PROBED_CELLS, PROBED_DRAWS = 12, 30  # that are solved exactly, to check the rest
 LARGEST_ERROR = 0.03  # as a Kolmogorov distance, of the average probed cell

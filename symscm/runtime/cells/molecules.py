@@ -3,9 +3,8 @@
 import numpy as np
 
 from ..questions.question import Question
-from .accuracy import covariance_with_effect
 from .counts import as_amounts, as_effects, keep_totals
-from .dynamics import Paths
+from .dynamics import Paths, covariance_with_effect
 from .noise import Gaussian, Noise
 from .readings import Readings
 from .signs import one_signed

@@ -9,7 +9,7 @@ from ..numerics.linear_course import joint
 from ..numerics.lyapunov import triangular_root
 from ..questions.draws import alike_rows
 from .anchors import applied
-from .dynamics import Fluctuations, Paths
+from .dynamics import Fluctuations, Paths, covariance_with_effect
 from .readings import Readings, without_missing
 
 LONGEST_LAG = 0.25  # of the time so far; noise that would need more is no lead or lag on the path
@@ -125,20 +125,18 @@ class Noise:
         """
         now, rows, (own, usual) = self.fluctuations[time], self.anchor_of, velocities
         amounts = abs(self.anchors.states[:, time])
-        along = usual / (amounts + 1)
-        speed = (usual * along).sum(-1, keepdims=True)
-        scatter = np.einsum("awi,awwij,awj->aw", along, now.covariance, along)[..., None]
-        to_lag = (
-            along * speed / (speed**2 + scatter / (LONGEST_LAG * elapsed + 1e-100) ** 2 + 1e-300)
-        )
-        scale = np.sqrt((abs(states) + TRACE) / (amounts[rows] + TRACE))
-        per_lag = own - scale * usual[rows]
-        lags = (to_lag[rows] * deviation).sum(-1, keepdims=True)
-
-        plain = now.covariance.diagonal(0, -2, -1)[rows]
+        to_lag = _lag_weights(now.covariance, amounts, usual, elapsed)
         with_lag = np.einsum("awvij,avj->awvi", now.covariance, to_lag)
-        of_lags = np.einsum("awi,awvi->awv", to_lag, with_lag)[rows, ..., None]
-        mixed = scale[:, :, None] * per_lag[:, None] * with_lag[rows]
+        of_lags = np.einsum("awi,awvi->awv", to_lag, with_lag)
+        plain = now.covariance.diagonal(0, -2, -1)
+        mix = _lag_mix(plain, of_lags, usual)
+        with_lag = np.einsum("awui,avui->awvi", with_lag, mix)[rows]
+        of_lags = np.einsum("awui,aux,avxi->awvi", mix, of_lags, mix)[rows]
+        lags = np.einsum("rwui,ru->rwi", mix[rows], (to_lag[rows] * deviation).sum(-1))
+
+        scale, plain = np.sqrt((abs(states) + TRACE) / (amounts[rows] + TRACE)), plain[rows]
+        per_lag = own - scale * usual[rows]
+        mixed = scale[:, :, None] * per_lag[:, None] * with_lag
         covariance = scale[:, :, None] * scale[:, None] * plain + mixed + mixed.swapaxes(1, 2)
         covariance += per_lag[:, :, None] * per_lag[:, None] * of_lags
         # A shift goes with the variance, and says nothing of runs that have far more.
@@ -148,6 +146,32 @@ class Noise:
         return Gaussian(
             scale * deviation + per_lag * lags, shift, share * now.doubt[rows], covariance
         )
+
+
+def _lag_weights(
+    covariance: np.ndarray, amounts: np.ndarray, velocities: np.ndarray, elapsed: float
+) -> np.ndarray:
+    """From a deviation to the lag that best explains it (a ridge regression), as (anchor, world, species)."""
+    along = velocities / (amounts + 1)
+    speed = (velocities * along).sum(-1, keepdims=True)
+    scatter = np.einsum("awi,awwij,awj->aw", along, covariance, along)[..., None]
+    return along * speed / (speed**2 + scatter / (LONGEST_LAG * elapsed + 1e-100) ** 2 + 1e-300)
+
+
+def _lag_mix(covariance: np.ndarray, of_lags: np.ndarray, velocities: np.ndarray) -> np.ndarray:
+    """The share of each world's lag in that of a species, as (anchor, world, world, species).
+
+    Until the worlds differ in a species, it has the factual lag in both, or its effect would not be 0.
+    """
+    mix = np.zeros(covariance.shape)
+    mix[:, :, 0] = 1
+    if mix.shape[1] > 1:
+        effect, lags = (
+            covariance_with_effect(each)[:, 2].clip(0) for each in (covariance, of_lags)
+        )
+        own = np.sqrt(effect / (lags[:, None] * velocities[:, 1] ** 2 + 1e-200)).clip(max=1)
+        mix[:, 1, 0], mix[:, 1, 1] = 1 - own, own
+    return mix
 
 
 def _bounded_shift(now: Fluctuations) -> np.ndarray:

@@ -37,8 +37,9 @@ def _hessians(parts: Stoichiometry) -> _Hessians:
             for other in sorted(row.keys() & slope.names)
         }
         found |= own
+        thirds = (each.derivative(name) for each in own.values() for name in read)
         is_kinked = any(step[0] in KINKS for step in rate.form)
-        if is_kinked or any(row.keys() & formula.names for formula in own.values()):
+        if is_kinked or any(third.names or third() for third in thirds):
             curved.update(row[name] for name in read)
     reactions, first, second = np.array(list(found), int).reshape(-1, 3).T
     place = row | {name: len(row) + at for at, name in enumerate(parts.fixed)}

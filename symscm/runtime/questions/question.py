@@ -141,3 +141,4 @@ class Answer:
     support: Any = None  # by cell, how many independent draws or runs back it; None is all
     error_bound: float | None = None  # on any probability, where the method has one
     objection: str = ""  # why the cells with no support have none, as a clause
+    doubtful: frozenset[str] = frozenset()  # the species but for which they would have, if it is so

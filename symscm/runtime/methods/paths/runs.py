@@ -16,15 +16,20 @@ from .costs import seconds_for_event
 USUAL_SECONDS = 10.0  # nominal, that the runs may take where fewer would do
 
 
+def seconds_for_runs(question: Question, runs: int) -> float:
+    """Nominal seconds, by the firings along a typical cell's deterministic path; 0 if it has none."""
+    try:
+        _, firings = InTime(question).size_of_a_run()
+    except SymscmError:  # the rate equations fail where molecules need not
+        return 0.0
+    return runs * firings * seconds_for_event(question.factual.equations)
+
+
 def affordable_runs(question: Question, wanted: int, fewest: int) -> int:
     """How many runs to make, or a refusal if even the fewest would try the question's patience."""
     if question.runs or question.allowed_error >= 1:  # a run that has too many events stops itself
         return question.runs or wanted
-    try:
-        _, firings = InTime(question).size_of_a_run()
-    except SymscmError:  # the rate equations fail where molecules need not
-        return wanted
-    each = firings * seconds_for_event(question.factual.equations)
+    each = seconds_for_runs(question, 1)
     if each * min(fewest, wanted) > question.patience:
         raise TooCostlyError("Exact runs would take too long.")
     return int(min(wanted, max(USUAL_SECONDS / (each + 1e-12), fewest)))
