@@ -1,18 +1,17 @@
-"""The long fits behind docs/dusp1.md, judged on conditions that they never saw.
+"""The long fits behind docs/dusp1.md and docs/sachs.md, judged on cells that they never saw.
 
-python -m benchmarks.real_cells [held_out] [no_triptolide]
+python -m benchmarks.real_cells [held_out] [no_triptolide] [sachs]
 """
 
 import argparse
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 import symscm
+from benchmarks.inference import loaded
 from tests.corpora import CORPORA
 
 DUSP1 = """
@@ -35,6 +34,19 @@ HEADERS = {
 }
 HELD_OUT = (20, 150, 180)  # when triptolide was added
 
+# A hundred molecules of each kinase in identical cells, with Erk feeding back on Raf.
+IDENTICAL_CELLS = """
+species $drug = 0
+Raf_off => Raf; k1*(1 + boost*drug)*Raf_off
+Raf => Raf_off; (1 + feedback*Erk)*Raf
+Mek_off => Mek; k2*Raf*Mek_off
+Mek => Mek_off; d2*Mek
+Erk_off => Erk; k3*Mek*Erk_off
+Erk => Erk_off; d3*Erk
+Raf_off = 100; Raf = 0; Mek_off = 100; Mek = 0; Erk_off = 100; Erk = 0
+k1 = 0.3; boost = 3; feedback = 0.05; k2 = 0.02; d2 = 1; k3 = 0.02; d3 = 1
+"""
+
 
 def read(name):
     table = pd.read_csv(CORPORA / "dusp1" / name).rename(columns=HEADERS)[list(HEADERS.values())]
@@ -43,9 +55,7 @@ def read(name):
 
 def fitted_to(added):
     """To dose and time, and to the cells that were given triptolide at these times."""
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder) / "dusp1.ant").write_text(DUSP1)
-        network = symscm.load(path).with_variation({"decay": 0.25})
+    network = loaded(DUSP1).with_variation({"decay": 0.25})
     doses, blocked = read("Dusp1Data.csv"), read("DUSP1_predict_data_DUSP1_TPL_031224.csv")
     seen = blocked[blocked["added"].isna() | blocked["added"].isin(added)]
     data = [
@@ -95,8 +105,22 @@ def no_triptolide():
     print(table.round(1), f"The 90% intervals hold {holds} of {len(table)} means.", sep="\n")
 
 
+def sachs():
+    """The baseline of that page, on its split."""
+    table = pd.read_csv(CORPORA / "sachs" / "sachs_9_conditions.csv")
+    table, proteins = table[table["condition_id"].isin([1, 2, 4])], ["raf", "mek", "erk"]
+    cells = table[proteins].assign(drug=(table["condition_id"] == 4) * 1.0)
+    glow = {name: symscm.Measurement(name.title(), log=True) for name in proteins}
+    fitted = symscm.fit(loaded(IDENTICAL_CELLS), cells[::2], measurements=glow)
+    scored = symscm.check(
+        fitted.network, cells[1::2], measurements=fitted.measurements, free=[]
+    ).fit
+    each = scored.log_likelihood / len(cells[1::2])
+    print(f"Identical cells, by the {scored.method} likelihood: {each:.3f} for a held-out cell")
+
+
 def main():
-    parts = {part.__name__: part for part in (held_out, no_triptolide)}
+    parts = {part.__name__: part for part in (held_out, no_triptolide, sachs)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     for name in parser.parse_args().parts:
