@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXAMPLES := mapk igf telegraph
 
-.PHONY: demo test lint wheel generated conformance calibration inference paper bench timings
+.PHONY: demo test lint wheel generated conformance calibration inference paper real_cells bench timings
 
 demo: .venv/ready
 	$(BIN)/symscm generate mapk -o generated
@@ -28,7 +28,7 @@ wheel:
 generated: .venv/ready
 	for name in $(EXAMPLES); do $(BIN)/symscm generate $$name -o generated || exit 1; done
 
-conformance inference paper timings: .venv/ready
+conformance inference paper real_cells timings: .venv/ready
 	$(BIN)/python -m benchmarks.$@
 
 calibration: .venv/ready

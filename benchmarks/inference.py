@@ -1,6 +1,6 @@
 """Fitting, testing and identification, on cells from the Gillespie simulator or a closed form.
 
-python -m benchmarks.inference [smooth] [hard] [identify] [--repetitions 100] [--models toggle]
+python -m benchmarks.inference [smooth] [hard] [courses] [identify] [--repetitions 100] [--models toggle]
 """
 
 import argparse
@@ -13,6 +13,7 @@ import pandas as pd
 
 import symscm
 from benchmarks.calibration import PAPER_CASES
+from tests.inference.course_models import COURSE_MODELS, truth_of
 from tests.inference.experiments import (
     STRATEGIES,
     confounded,
@@ -70,46 +71,71 @@ def rejections(repetitions=100):
     }
 
 
-def hard_fits(name, repetitions, count=1000):
-    """Each fit starts with every rate up to twice too high or too low."""
-    model = HARD_MODELS[name]
+def loaded(text):
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder) / "hard.ant").write_text(model.text)
-        network = symscm.load(path)
-    covered, rejected, methods, seconds = {}, [], set(), 0.0
+        (path := Path(folder) / "model.ant").write_text(text)
+        return symscm.load(path)
+
+
+def hard_checks(name):
+    """From a Generator to a check of 1,000 cells, and the true value of each row of its summary."""
+    model = HARD_MODELS[name]
+    network = loaded(model.text)
+
+    def checked(random):
+        cells = model.cells(network, 1000, random)
+        return symscm.check(off_by_up_to_2(network, random), cells, measurements=model.measurements)
+
+    return checked, lambda label: model.instruments.get(label) or true_value(network, label)
+
+
+def course_checks(name):
+    """The same for a time course. Each coefficient of variation starts off as the rates do."""
+    model = COURSE_MODELS[name]
+    network = loaded(model.text).with_variation(model.variation)
+
+    def checked(random):
+        data, start = model.data(random), off_by_up_to_2(network, random)
+        cvs = {k: cv * 2 ** random.uniform(-1, 1) for k, cv in model.variation.items()}
+        return symscm.check(start.with_variation(cvs), data)
+
+    return checked, truth_of(model, network).__getitem__
+
+
+def off_by_up_to_2(network, random):
+    factors = 2 ** random.uniform(-1, 1, len(network.rates))
+    rates = zip(network.rates, factors, strict=True)
+    return network.with_parameters({rate: network.values[rate] * x for rate, x in rates})
+
+
+def report_coverage(name, checked, truth, repetitions):
+    """An unknown with no interval counts as missed."""
+    covered, rejected, methods, began = {}, [], set(), time.process_time()
     for seed in range(repetitions):
-        random = np.random.default_rng(seed)
-        cells = model.cells(network, count, random)
-        factors = 2 ** random.uniform(-1, 1, len(network.rates))
-        start = {k: network.values[k] * x for k, x in zip(network.rates, factors, strict=True)}
-        seconds -= time.process_time()
-        result = symscm.check(
-            network.with_parameters(start), cells, measurements=model.measurements
-        )
+        result = checked(np.random.default_rng(seed))
         for label, row in result.fit.summary().iterrows():
-            truth = model.instruments.get(label) or true_value(network, label)
-            covered.setdefault(label, []).append(row.low <= truth <= row.high)
-        seconds += time.process_time()
+            covered.setdefault(label, []).append(row.low <= truth(label) <= row.high)
         rejected.append(result.rejected)
         methods.add(result.fit.method)
     each = ", ".join(f"{label} {np.mean(hits):.2f}" for label, hits in covered.items())
-    return {
-        "likelihood": ", ".join(sorted(methods)),
-        "coverage": np.mean(list(covered.values())),
-        "rejected": np.mean(rejected),
-        "seconds": seconds / repetitions,
-        "each": each,
-    }
+    print(
+        f"{name}, {repetitions} fits: coverage {np.concatenate(list(covered.values())).mean():.3f} "
+        f"({each}); rejected {np.mean(rejected):.3f}; {', '.join(sorted(methods))}; "
+        f"{(time.process_time() - began) / repetitions:.2f} s",
+        flush=True,
+    )
 
 
 def hard(options):
     print("\n90% intervals, and the true network's rejections at the 5% level, with 1,000 cells")
-    for name in options.models:
-        print(
-            "{}: coverage {coverage:.3f} ({each}); rejected {rejected:.3f}; {likelihood}; "
-            "{seconds:.2f} s".format(name, **hard_fits(name, options.repetitions)),
-            flush=True,
-        )
+    for name in (name for name in HARD_MODELS if name in options.models):
+        report_coverage(name, *hard_checks(name), options.repetitions)
+
+
+def courses(options):
+    print("\nThe same for time courses of cells that differ")
+    for name in (name for name in COURSE_MODELS if name in options.models):
+        report_coverage(name, *course_checks(name), options.repetitions)
 
 
 def smooth(options):
@@ -137,11 +163,12 @@ def identify(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (smooth, hard, identify)}
+    parts = {part.__name__: part for part in (smooth, hard, courses, identify)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--repetitions", type=int, default=100)
-    parser.add_argument("--models", nargs="+", default=list(HARD_MODELS), choices=list(HARD_MODELS))
+    models = [*HARD_MODELS, *COURSE_MODELS]
+    parser.add_argument("--models", nargs="+", default=models, choices=models)
     options = parser.parse_args()
     for name in options.parts:
         parts[name](options)

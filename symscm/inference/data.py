@@ -6,7 +6,7 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -119,7 +119,7 @@ class Cells:
     @cached_property
     def effects_by_replicate(self) -> list[dict[str, str]]:
         """The name of the unknown that multiplies each thing that may differ."""
-        return [{k: f"{k} in replicate {label}" for k in self.effects} for label in self.replicates]
+        return [{k: effect_name(k, label) for k in self.effects} for label in self.replicates]
 
     def effect_unknowns(self) -> list[Unknown]:
         """Each is a log-normal factor, which is 1 in the typical replicate."""
@@ -130,7 +130,11 @@ class Cells:
         ]
 
 
-def condition_columns(network: Network, measured: Mapping[str, Measurement]) -> dict[str, str]:
+def effect_name(multiplied: str, replicate: str) -> str:
+    return f"{multiplied} in replicate {replicate}"
+
+
+def condition_columns(network: Network, measured: Container[str]) -> dict[str, str]:
     """The headers that give a row's condition, and the name that each sets."""
     # A column "cell" numbers the cells, and is not the size of a compartment of that name.
     constants = [s for s in (*network.inputs, *network.parameters) if s not in network.compartments]
@@ -271,12 +275,15 @@ def _times(table: pd.DataFrame, experiment: Experiment) -> np.ndarray:
 
 
 def _labels(table: pd.DataFrame, column: str) -> np.ndarray:
-    """A column's text, with 1.0 as 1. All are empty if the table has no such column."""
-    if column not in table:
-        return np.full(len(table), "")
-    labels = table[column].str.removesuffix(".0").to_numpy(dtype=str)
-    if (empty := labels == "").any():
-        raise SymscmError(f"Row {table.index[empty.argmax()]} has no {column}. Fill it in.")
+    """All are empty if the table has no such column."""
+    return labels_in(table[column]) if column in table else np.full(len(table), "")
+
+
+def labels_in(column: pd.Series) -> np.ndarray:
+    """A column as text, with 1.0 as 1."""
+    labels = column.astype(str).str.removesuffix(".0").to_numpy(dtype=str)
+    if (empty := (labels == "") | column.isna().to_numpy()).any():
+        raise SymscmError(f"Row {column.index[empty.argmax()]} has no {column.name}. Fill it in.")
     return labels
 
 

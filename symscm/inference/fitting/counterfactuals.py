@@ -1,4 +1,4 @@
-"""A counterfactual question under fitted rates, about readings as the fit took them."""
+"""A counterfactual question under fitted rates, about the very columns that were fitted."""
 
 from __future__ import annotations
 
@@ -10,26 +10,33 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import special
 
-from symscm.inference.data import condition_columns, readings_of
+from symscm.inference.data import (
+    CONDITION,
+    REPLICATE,
+    TIME,
+    Experiment,
+    condition_columns,
+    effect_name,
+    labels_in,
+)
 from symscm.inference.fitting.estimate import Problem
+from symscm.inference.fitting.settling import settled_counterfactual
+from symscm.network import Network
 from symscm.queries.counterfactual import counterfactual
 from symscm.queries.results import Counterfactual
-from symscm.queries.units import read_cells_table
-from symscm.runtime.errors import SymscmError, listing
-from symscm.runtime.interventions import Do, merged
+from symscm.queries.units import do_in_molecules, read_cells_table
+from symscm.runtime.errors import SymscmError, listing, unknown_name
+from symscm.runtime.interventions import Actions, Do, by_names, has_schedule, merged
 from symscm.runtime.measurement import Measurement
-
-# Draws that are weighed against a logarithmic reading: for all cells together, and for each.
-PROPOSALS, FEWEST_PROPOSALS, MOST_PROPOSALS = 1_000_000, 500, 8_000
-FEWEST_EFFECTIVE = 4  # of them, for an average set of rates; the bias falls with this number
-VAGUE = 1e3  # times a reading: noise that leaves no information in it
-WHOLE = 1e-9  # relative; a reading over its scale may miss a count by this much
 
 
 class FittedQuestion:
-    """A linear reading becomes a noisy amount. Draws are weighed against any other, and resampled."""
+    """It can be asked under any point. ``options`` are those of ``symscm.counterfactual``.
+
+    ``observed`` may be an Experiment. Cells that are seen in time begin as it says, or as the option
+    ``before`` does, or else as all the fitted ones did.
+    """
 
     def __init__(
         self,
@@ -39,139 +46,163 @@ class FittedQuestion:
         options: Mapping[str, Any],
         random: np.random.Generator,
     ) -> None:
-        self.problem, self.do, self.options, self.random = problem, do, dict(options), random
-        self.given, self.noise = self.options.pop("given", None), self.options.pop("noise", 0.0)
-        self.measurements = {
-            column: each
-            for column, each in problem.measurements.items()
-            if each != Measurement(column, 1.0, 0.0)
-        }
-        self.table = self._as_table(observed)
-        self.measurements = {k: x for k, x in self.measurements.items() if k in self.table}
-        if problem.network.variation or any(x.background != 0 for x in self.measurements.values()):
+        self.problem, self.do, self.options, self.random = (
+            problem,
+            by_names(do),
+            dict(options),
+            random,
+        )
+        self.own_measurements = dict(self.options.pop("measurements", None) or {})
+        experiment = observed if isinstance(observed, Experiment) else Experiment(observed)
+        self.columns = self._columns(experiment.data)
+        self.given = self._treatment(experiment) | by_names(self.options.pop("given", None))
+        self.replicate = self._label(REPLICATE)
+        self.before = None
+        if TIME in self.columns or self.options.get("time") is not None:
+            self.before = self._before(observed)
+        if self.options.pop("before", None) is not None and self.before is None:
             raise SymscmError(
-                "A fit with variation or a background answers no counterfactuals. Ask "
-                "symscm.counterfactual about fitted.network."
+                "before= is for cells that were seen in time. Use given=, or add time=."
             )
-        self.weighed: list[str] = []  # the columns that cannot be passed on as amounts
-        taken = set(self.table) - set(self.measurements)
-        for column, each in self.measurements.items():
-            if each.noise != 0 and (each.log or each.of in taken):
-                self.weighed.append(column)
-            else:
-                taken.add(each.of)
-        if self.options.get("species") is not None:  # the weights need what those columns read
-            read = [self.measurements[column].of for column in self.weighed]
-            self.options["species"] = list(dict.fromkeys([*self.options["species"], *read]))
+        if self.before is not None:
+            self.given |= self._settings()
 
-    def _as_table(self, observed: Any) -> pd.DataFrame:
+    def _columns(self, observed: Any) -> Any:
         """A file is read once. A column named after a parameter becomes its do_ column."""
-        network = self.problem.network
+        network, measured = (
+            self.problem.network,
+            [*self.problem.measurements, *self.own_measurements],
+        )
         if isinstance(observed, str | os.PathLike):
             readable = [symbol.name for symbol in (*network.species, *network.outputs)]
-            settable = condition_columns(network, self.measurements)
-            observed = read_cells_table(
-                network, observed, [*self.measurements, *readable, *settable]
-            )
-        elif not isinstance(observed, pd.DataFrame):
-            observed = _from_mapping({} if observed is None else observed)
-        conditions = {symbol.name: f"do_{symbol.name}" for symbol in network.parameters}
-        renamed = {k: x for k, x in conditions.items() if k not in self.measurements}
-        return observed.rename(columns=str).rename(columns=renamed)
+            names = [*measured, *readable, *condition_columns(network, measured), TIME]
+            text = [name for name in ("cell", CONDITION, REPLICATE) if name not in names]
+            observed = read_cells_table(network, observed, [*names, *text], text)
+        observed = {} if observed is None else observed
+        if not hasattr(observed, "items"):
+            raise SymscmError("observed must map names to amounts: give a dict or a DataFrame.")
+        settable = {s.name for s in network.parameters if s not in network.compartments} - {
+            *measured
+        }
 
-    def _instrument(self, column: str, point: np.ndarray) -> tuple[float, float]:
-        """The column's scale and noise."""
-        each, unknowns = self.measurements[column], self.problem.unknowns
-        scale = unknowns.value(f"scale of {column}", point) if each.scale is None else each.scale
-        noise = unknowns.value(f"noise of {column}", point) if each.noise is None else each.noise
-        return float(scale), float(noise)
+        def header(column: Any) -> str:
+            return f"do_{column}" if str(column) in settable else str(column)
+
+        if isinstance(observed, pd.DataFrame):
+            return observed.rename(columns=header)
+        return {header(column): values for column, values in observed.items()}
+
+    def _label(self, column: str) -> str | None:
+        """Takes a column of labels out of the table. All its rows must have the same."""
+        if column not in self.columns or column in self.problem.equations.readable:
+            return None
+        labels = np.unique(labels_in(pd.Series(np.ravel(self.columns.pop(column)), name=column)))
+        if len(labels) > 1:
+            raise SymscmError(
+                f"The cells are of more than one {column}: {listing(labels, 5)}. Ask about each apart."
+            )
+        return str(labels[0])
+
+    def _treatment(self, experiment: Experiment) -> Actions:
+        """What the Experiment did to the cells; or what the fitted ones with their label got."""
+        label, do = self._label(CONDITION), by_names(experiment.do)
+        if label is not None:
+            fitted = (each for table in self.problem.tables for each in table.conditions)
+            known = {each.label: each.do for each in fitted if each.label}
+            known |= {
+                str(k).removesuffix(".0"): x for k, x in (experiment.conditions or {}).items()
+            }
+            if label not in known:
+                raise unknown_name(label, CONDITION, known)
+            do |= by_names(known[label])
+        return do_in_molecules(self.problem.network, do)
+
+    def _before(self, observed: Any) -> Actions | None:
+        if "before" in self.options:
+            before = self.options["before"]
+        elif isinstance(observed, Experiment):
+            before = observed.before
+        else:
+            timed = (x for x in self.problem.tables if np.isfinite(x.observed()["time"]).any())
+            before, *others = [each.before for table in timed for each in table.conditions] or [
+                None
+            ]
+            if any(other != before for other in others):
+                raise SymscmError(
+                    "The fitted experiments began in different states. Say how these cells did, with "
+                    "before={...}, or with before=None for the initial state."
+                )
+        return None if before is None else do_in_molecules(self.problem.network, by_names(before))
+
+    def _settings(self) -> Actions:
+        """Takes the columns that set something out of the table, as they only hold from time 0."""
+        settable, found = condition_columns(self.problem.network, self.problem.measurements), {}
+        for column in [column for column in self.columns if column in settable]:
+            values = pd.unique(np.ravel(self.columns.pop(column)).astype(float))
+            if len(values) > 1:
+                raise SymscmError(
+                    f"The cells differ in {column}, after a pre-equilibration. Ask about each value apart."
+                )
+            if not np.isnan(values[0]):
+                found[settable[column]] = float(values[0])
+        return found
 
     def answer(self, point: np.ndarray, draws: int) -> Counterfactual:
-        """Under the rates, scales and noises of one point."""
-        amounts = self.table.drop(columns=list(self.measurements))
-        noise = self.noise
-        if self.measurements and not isinstance(noise, Mapping):
-            changing = {
-                s.name for s in (*self.problem.network.changing, *self.problem.network.outputs)
-            }
-            noise = {name: self.noise for name in amounts if name in changing}
-        for column, each in self.measurements.items():
-            scale, sd = self._instrument(column, point)
-            if column not in self.weighed:
-                values = self.table[column] / scale
-                amounts[each.of] = values.where(
-                    abs(values - values.round()) > WHOLE * values, values.round()
-                )
-                noise = {**noise, each.of: sd / scale}
-            elif each.of not in amounts:
-                # This says nothing of the amount, but keeps the rule that a cell which was seen
-                # is treated from its own stable state.
-                amounts[each.of] = self.table[column] / scale
-                noise = {**noise, each.of: VAGUE * np.nanmax([1, *abs(amounts[each.of])])}
-        count = draws
-        if self.weighed:
-            count = max(
-                draws, int(np.clip(PROPOSALS / len(amounts), FEWEST_PROPOSALS, MOST_PROPOSALS))
-            )
-        answer = counterfactual(
-            self.problem.signed_network,
-            amounts if len(amounts.columns) else {},
-            self.do,
-            count,
-            seed=self.random,
-            noise=noise,
-            given=merged(self.problem.unknowns.rates(point), self.given),
-            **self.options,
-        )
-        return self._resampled(answer, point, draws) if self.weighed else answer
+        """Under the rates, the variation and the measurements of one point."""
+        network, rates = self._network_and_rates(point)
+        options = self.options | {"seed": self.random, "measurements": self._measurements(point)}
+        given = merged(rates, self.given) if rates else self.given
+        if self.before is None:
+            return counterfactual(network, self.columns, self.do, draws, given=given, **options)
+        before = merged(rates, self.before)
+        return settled_counterfactual(network, self.columns, self.do, draws, before, given, options)
 
-    def _resampled(self, answer: Counterfactual, point: np.ndarray, draws: int) -> Counterfactual:
-        logs = np.zeros(())
-        for column in self.weighed:
-            each, (scale, sd) = self.measurements[column], self._instrument(column, point)
-            readings = readings_of(self.problem.network, self.table[column], each)[:, None]
-            centres = scale * answer.factual[each.of].to_numpy()
-            with np.errstate(divide="ignore"):
-                centres = np.log(centres.clip(0)) if each.log else centres
-            logs = logs - np.where(np.isnan(readings), 0, ((readings - centres) / sd) ** 2 / 2)
-        weights = special.softmax(logs.clip(np.finfo(float).min / 2), -1)
-        picks = np.array([self.random.choice(len(each), draws, p=each) for each in weights])
-        effective = np.minimum(1 / (weights**2).sum(-1), answer.effective_size)
-        worlds = {
-            world: getattr(answer, world).map(_picked, picks=picks)
-            for world in ("samples", "factual")
-        }
-        return replace(answer, **worlds, effective_size=effective)
+    def _effect(self, name: str, point: np.ndarray) -> float:
+        """The replicate's factor. One that was not fitted is taken to be typical."""
+        unknowns, effect = self.problem.unknowns, effect_name(name, self.replicate or "")
+        return float(unknowns.value(effect, point)) if effect in unknowns.position else 1.0
+
+    def _network_and_rates(self, point: np.ndarray) -> tuple[Network, dict[str, float]]:
+        """Rates go into ``given`` where they can, so that all points share the network's code.
+
+        A number there would override a cell's factor, and be lost when its entry is lifted.
+        """
+        network, unknowns = self.problem.signed_network, self.problem.unknowns
+        rates = {name: float(value) for name, value in unknowns.rates(point).items()}
+        for symbol in (s for s in network.values if self._effect(s.name, point) != 1):
+            mean = rates.get(symbol.name, network.values[symbol])
+            rates[symbol.name] = mean * self._effect(symbol.name, point)
+        own = {name for factor in network.variation for name in factor.members}
+        for name, action in (*self.given.items(), *self.do.items(), *(self.before or {}).items()):
+            if action is None or has_schedule({name: action}) or self.before is not None:
+                own.add(name)
+        if built_in := {name: rates.pop(name) for name in own & rates.keys()}:
+            network = network.with_parameters(built_in)
+        if unknowns.of_variation:
+            cvs = unknowns.variation(
+                point, {factor.name: factor.cv for factor in network.variation}
+            )
+            factors = [replace(factor, cv=float(cvs[factor.name])) for factor in network.variation]
+            network = network.replace(variation=factors)
+        return network, rates
+
+    def _measurements(self, point: np.ndarray) -> dict[str, Measurement]:
+        found = {}
+        for column, each in self.problem.instruments(point).items():
+            for kind in ("scale", "background"):
+                effect = self._effect(f"{kind} of {column}", point)
+                each = replace(each, **{kind: getattr(each, kind) * effect})
+            if column in self.columns and each != Measurement(column, 1.0, 0.0):
+                found[column] = each
+        return found | self.own_measurements
 
     def joined(self, answers: Sequence[Counterfactual]) -> Counterfactual:
         """The draws of all sets of rates, side by side."""
-        support = np.sum([answer.effective_size for answer in answers], 0)
-        if self.weighed and (rare := support < FEWEST_EFFECTIVE * len(answers)).any():
-            raise SymscmError(
-                f"Too few draws resemble {listing(self.weighed, 5)} in cell "
-                f"{listing(self.table.index[rare], 5)}. Leave some of those readings out, or give "
-                "the amounts with their noise to symscm.counterfactual(fitted.network, ...)."
-            )
-        draw = list(answers[0].samples.dims)[-1]
-        worlds = {
-            world: xr.concat([getattr(answer, world) for answer in answers], draw)
-            for world in ("samples", "factual")
+        draws = {
+            part: xr.concat([getattr(answer, part) for answer in answers], "draw")
+            for part in ("samples", "factual", "factors")
+            if getattr(answers[0], part)
         }
-        return replace(answers[0], **worlds, effective_size=support)
-
-
-def _picked(values: xr.DataArray, picks: np.ndarray) -> xr.DataArray:
-    """The draws at ``picks``, which is by (case, draw)."""
-    chosen = np.take_along_axis(values.to_numpy(), picks, -1)
-    return values.isel({values.dims[-1]: slice(picks.shape[-1])}).copy(data=chosen)
-
-
-def _from_mapping(observed: Any) -> pd.DataFrame:
-    """One value stands for every cell."""
-    if not isinstance(observed, Mapping | pd.Series):
-        raise SymscmError("observed must map names to amounts: give a dict or a DataFrame.")
-    try:
-        columns = np.broadcast_arrays(*(np.ravel(x).astype(float) for _, x in observed.items()))
-    except (TypeError, ValueError):
-        raise SymscmError("Each observed name needs one number for each cell, or NaN.") from None
-    return pd.DataFrame(dict(zip(observed.keys(), columns, strict=True)))
+        support = np.sum([answer.effective_size for answer in answers], 0)
+        variation = pd.DataFrame([answer.variation for answer in answers]).mean().to_dict()
+        return replace(answers[0], **draws, effective_size=support, variation=variation)

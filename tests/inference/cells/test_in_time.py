@@ -6,10 +6,11 @@ import pytest
 from scipy import stats
 
 import symscm
-from symscm import Experiment, Measurement, Scale, Schedule
+from symscm import Experiment, Measurement, Scale, Schedule, SymscmError
 from symscm.inference.cells.master import STEP_ERROR
 from symscm.inference.fitting.estimate import problem_of
 from symscm.inference.reading import read_tables
+from tests.inference.course_models import COURSE_MODELS, long_table, truth_of
 
 BIRTH_DEATH = "=> X; k*dose; X => ; d*X; X = 0; dose = 1; d = 0.5; "
 
@@ -25,13 +26,6 @@ def slopes(function, point, step=1e-4):
     return [
         (function(point + h) - function(point - h)) / (2 * step) for h in step * np.eye(len(point))
     ]
-
-
-def long_table(times, **columns):
-    """From arrays by (cell, time)."""
-    cells = len(next(iter(columns.values())))
-    keys = {"cell": np.repeat(range(cells), len(times)), "time": np.tile(times, cells)}
-    return pd.DataFrame(keys | {name: np.ravel(x) for name, x in columns.items()})
 
 
 def test_the_master_equation_follows_a_rate_that_fades_and_then_stops(model):
@@ -150,3 +144,90 @@ def test_moments_of_a_nonlinear_course_match_exact_runs(mapk, first, cells):
     assert likelihood.evaluate(point).gradient == pytest.approx(
         slopes(lambda x: likelihood.evaluate(x).value, point, 1e-3), rel=2e-3, abs=1e-2
     )
+
+
+def course(model, name):
+    case = COURSE_MODELS[name]
+    network = model(case.text).with_variation(case.variation)
+    return network, case.data(np.random.default_rng(0)), truth_of(case, network)
+
+
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [("pulsed counts", "exact"), ("cascade tracks", "moments"), ("binding tracks", "ode")],
+)
+def test_rates_and_variation_are_recovered_and_identical_cells_are_rejected(model, name, method):
+    network, data, truth = course(model, name)
+    start = network.with_parameters({rate: 1.5 * network.values[rate] for rate in network.rates})
+    fitted = symscm.fit(
+        start.with_variation(dict.fromkeys(COURSE_MODELS[name].variation, 0.1)), data
+    )
+    assert fitted.method == method and not symscm.check(fitted, level=0.01).rejected
+    errors = fitted.likelihood.covariance(fitted.optimum).diagonal() ** 0.5
+    gaps = fitted.optimum.point - np.log([truth[each] for each in fitted.likelihood.names])
+    assert (abs(gaps) < 3.5 * errors).all() and errors.max() < 0.4
+    alike = symscm.fit(start.replace(variation=()), data)
+    assert symscm.check(alike).rejected
+    if name != "pulsed counts":
+        table = symscm.compare({"alike": alike, "varied": fitted})
+        assert table["verdict"].to_dict() == {"varied": "best", "alike": "worse"}
+
+
+def test_cells_and_means_join_and_replicates_get_their_effects(model):
+    """Cells at rest give k / d alone, and means in time give d. The noise of the means is known."""
+    random, effects = np.random.default_rng(0), {"a": 0.8, "b": 1.25}
+    labels = np.repeat(list(effects), 400)
+    cells = pd.DataFrame(
+        {"replicate": labels, "X": random.poisson([20 * effects[k] for k in labels])}
+    )
+    times = np.linspace(0, 6, 13)
+    blot = pd.DataFrame(
+        {"time": times, "blot": random.normal(3 * np.exp(-0.5 * times), 0.02), "sem": 0.02}
+    )
+    reads = {"blot": Measurement("X", noise=0)}
+    means = Experiment(blot, reads, do={"dose": 0}, before={}, means=True, errors={"blot": "sem"})
+    data = [Experiment(cells, effects={"k": 0.3}), means]
+    fitted = symscm.fit(model(BIRTH_DEATH + "k = 4"), data, free=["k", "d"])
+    values = dict(zip(fitted.likelihood.names, np.exp(fitted.optimum.point), strict=True))
+    expected = {
+        "k": 10,
+        "d": 0.5,
+        "k in replicate a": 0.8,
+        "k in replicate b": 1.25,
+        "scale of blot": 0.15,
+    }
+    assert values == pytest.approx(expected, rel=0.05) and fitted.describes_data
+
+
+def test_tracks_of_a_switch_are_refused(model):
+    toggle = model(
+        "=> U; a/(1 + (V/3)^2); U => ; U; => V; a/(1 + (U/3)^2); V => ; V; U = 0; V = 0; a = 14"
+    )
+    table = long_table([5, 10], U=[[12, 14], [1, 0]] * 20)
+    with pytest.raises(SymscmError, match="far from linear.*several readings"):
+        symscm.check(toggle, table, free=[])
+
+
+def test_a_counterfactual_takes_a_fitted_experiment(model):
+    """The cell had settled, and has its own rate. Cutting that off leaves each molecule's own chance."""
+    random, times = np.random.default_rng(0), np.array([0.0, 2.0])
+    network = model(BIRTH_DEATH + "k = 100").with_variation({"k": 0.3})
+    own = 400 * random.lognormal(-0.02, 0.2, (200, 1))
+    first = random.poisson(own)
+    second = random.binomial(first, np.exp(-1)) + random.poisson(2 * own * (1 - np.exp(-1)))
+    table = long_table(times, glow=random.normal(3 * np.hstack([first, second]) + 50, 10)).assign(
+        dose=2
+    )
+    reads = {"glow": Measurement("X", 3, 10, background=50)}
+    fitted = symscm.fit(network, Experiment(table, reads, before={}), 0, free=["k", "factor_k"])
+    pause = {"k": Schedule({2: 0, 3: None})}
+    answer = fitted.counterfactual(
+        table[table["cell"] == 0], pause, 200, seed=0, start=2, read=[3, 30]
+    )
+    assert answer.readings["time"].tolist() == [0, 2]
+    means = answer.samples["X"].mean("draw")[0]
+    assert means.sel(time=3) == pytest.approx(second[0, 0] * np.exp(-0.5), rel=0.02)
+    assert means.sel(time=30) == pytest.approx(2 * own[0, 0], rel=0.08)
+    assert answer.factors["factor_k"].mean() == pytest.approx(own[0, 0] / 400, rel=0.08)
+    with pytest.raises(SymscmError, match="differ in do_dose"):
+        fitted.counterfactual(table[:4].assign(dose=[1, 1, 2, 2]), pause, read=[3])
