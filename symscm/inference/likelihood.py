@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -70,24 +70,34 @@ Penalty = Callable[[np.ndarray], tuple[float, np.ndarray]]  # one more residual,
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
-    """Of tables with ``size`` rows in all. ``first_rows`` has where each term's table begins."""
+    """Of tables with ``size`` rows in all.
+
+    Attributes:
+        first_rows: Where each term's table begins.
+        weights: What each term counts for; by default 1.
+    """
 
     unknowns: Unknowns
     terms: Sequence[Term]
     size: int
     first_rows: Sequence[int]
+    weights: Sequence[float] = ()
 
     @property
     def names(self) -> list[str]:
         return self.unknowns.names
 
+    @property
+    def _weighted(self) -> Iterator[tuple[Term, float]]:
+        return zip(self.terms, self.weights or [1.0] * len(self.terms), strict=True)
+
     def evaluate(self, point: np.ndarray) -> Evaluation:
         value, gradient, information = 0.0, np.zeros(len(point)), np.zeros((len(point),) * 2)
-        for term in self.terms:
+        for term, weight in self._weighted:
             own = term.evaluate(point)
-            value += own.value
-            gradient += own.gradient
-            information += own.information
+            value += weight * own.value
+            gradient += weight * own.gradient
+            information += weight * own.information
         return Evaluation(value, gradient, information)
 
     def of_each_row(self, point: np.ndarray) -> np.ndarray:
@@ -104,15 +114,15 @@ class Likelihood:
             if own.any() or not len(own):
                 terms.append(term.only(own))
                 first_rows.append(first)
-        return replace(self, terms=terms, first_rows=first_rows)
+        return replace(self, terms=terms, first_rows=first_rows, weights=())
 
     def covariance(self, optimum: Optimum) -> np.ndarray:
         """Of the estimate. A quasi-likelihood needs the sandwich form (White 1982)."""
         inverse = optimum.covariance
         excess = np.zeros_like(inverse)
-        for term in (term for term in self.terms if term.is_quasi):
+        for term, weight in (pair for pair in self._weighted if pair[0].is_quasi):
             scores = differences(term.of_each_row(around(optimum.point)))
-            excess += scores @ scores.T - term.evaluate(optimum.point).information
+            excess += weight * (scores @ scores.T - term.evaluate(optimum.point).information)
         return inverse + inverse @ excess @ inverse
 
     def maximise(
@@ -122,6 +132,7 @@ class Likelihood:
         is_near: bool = True,
         priors: Sequence[Prior] | None = None,
         penalty: Penalty | None = None,
+        free: np.ndarray | None = None,
         tolerance: float = CLOSE_ENOUGH,
     ) -> Optimum:
         """The most probable point within the bounds, by Fisher scoring in a trust region.
@@ -131,34 +142,49 @@ class Likelihood:
             is_near: Whether that is the optimum of a like problem, and not a mere guess.
             priors: By default those of the unknowns.
             penalty: Half the square of its residual is taken off the log-posterior.
+            free: Marks the coordinates that may leave ``first``; by default all.
             tolerance: The squared distance to the optimum that will do, in standard errors.
         """
-        unknowns = self.unknowns
+        moving = np.ones(len(first), bool) if free is None else free
 
-        def height(point: np.ndarray) -> Height[Optimum]:
-            value, gradient, information = self.evaluate(point)
-            pairs = zip(priors or unknowns.priors, point, strict=True)
-            densities = np.array([prior.log_density(x) for prior, x in pairs]).reshape(-1, 3)
-            logs, slopes, curvatures = densities.T
-            posterior = value + logs.sum()
-            residual, pull = penalty(point) if penalty else (0.0, np.zeros(len(point)))
-            return Height(
-                posterior - residual**2 / 2,
-                gradient + slopes - residual * pull,
-                information + np.diag(curvatures) + np.outer(pull, pull),
-                Optimum(point, information, unknowns.prior_sd, value, posterior),
-            )
+        def height(coordinates: np.ndarray) -> Height[Optimum]:
+            point = first.copy()
+            point[moving] = coordinates
+            whole = self._height(point, priors, penalty)
+            curvature = whole.curvature[np.ix_(moving, moving)]
+            return replace(whole, gradient=whole.gradient[moving], curvature=curvature)
 
-        optimum, converged = climb(
-            height, first, unknowns.lowest, unknowns.highest, is_near, tolerance
-        )
+        bounds = self.unknowns.lowest[moving], self.unknowns.highest[moving]
+        optimum, converged = climb(height, first[moving], *bounds, is_near, tolerance)
         return replace(optimum, converged=converged)
 
-    def resampled(self, optimum: Optimum, random: np.random.Generator) -> np.ndarray:
-        """An approximate posterior draw: the optimum for fresh data and a shifted prior.
+    def at(self, point: np.ndarray) -> Optimum:
+        """What would be known of a point if it were the optimum."""
+        return self._height(point, None, None).result
+
+    def _height(
+        self, point: np.ndarray, priors: Sequence[Prior] | None, penalty: Penalty | None
+    ) -> Height[Optimum]:
+        value, gradient, information = self.evaluate(point)
+        pairs = zip(priors or self.unknowns.priors, point, strict=True)
+        densities = np.array([prior.log_density(x) for prior, x in pairs]).reshape(-1, 3)
+        logs, slopes, curvatures = densities.T
+        posterior = value + logs.sum()
+        residual, pull = penalty(point) if penalty else (0.0, np.zeros(len(point)))
+        return Height(
+            posterior - residual**2 / 2,
+            gradient + slopes - residual * pull,
+            information + np.diag(curvatures) + np.outer(pull, pull),
+            Optimum(point, information, self.unknowns.prior_sd, value, posterior),
+        )
+
+    def resampled(
+        self, optimum: Optimum, centre: np.ndarray, random: np.random.Generator
+    ) -> np.ndarray:
+        """An approximate posterior draw: the optimum for fresh data, and priors moved to a draw of theirs.
 
         The rates that data leave open lie along curves, which a Gaussian draw would leave.
         """
         fresh = replace(self, terms=[term.resampled(optimum.point, random) for term in self.terms])
-        shifted = list(map(Normal, self.unknowns.drawn(random), self.unknowns.prior_sd))
+        shifted = list(map(Normal, centre, self.unknowns.prior_sd))
         return fresh.maximise(optimum.point, priors=shifted).point

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
-from symscm.inference.likelihood import Term
+from symscm.inference.likelihood import Optimum, Term
 from symscm.inference.unknowns import Unknown, Unknowns, allowing_signs
 from symscm.network import Network
 from symscm.queries.modules import equations_of
@@ -35,6 +35,10 @@ class Condition:
     do: Do = field(default_factory=dict)
     before: Do | None = None
     label: str = field(default="", compare=False)
+
+    def typical(self) -> Condition:
+        """The same treatment in a new sample, with nothing that is particular to a replicate."""
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +125,17 @@ class Table(Protocol):
     ) -> Predictor:
         """What ``measurements`` would read at ascending times, smoothly for points near this one."""
 
+    def draws(
+        self,
+        model: ParametricModel,
+        condition: Condition,
+        times: np.ndarray,
+        point: np.ndarray,
+        count: int,
+        random: np.random.Generator,
+    ) -> np.ndarray:
+        """New readings as (draw, time, column), on the scale of a Prediction."""
+
     def observed(self) -> pd.DataFrame:
         """The data to plot, on the scale of a Prediction.
 
@@ -148,6 +163,10 @@ class Table(Protocol):
             }
             found[column] = replace(each, **values)
         return found
+
+    def dispersion(self, model: ParametricModel, terms: Sequence[Term], optimum: Optimum) -> float:
+        """How many times its likelihood understates variances, even if the network is right."""
+        return 1.0
 
     def misfit(self, terms: Sequence[Term]) -> str:
         """Why a fit under these terms is poor whatever its tests say, or else nothing."""

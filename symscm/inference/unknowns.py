@@ -119,12 +119,13 @@ class Unknowns:
     def within_bounds(self, points: np.ndarray) -> np.ndarray:
         return np.clip(points, self.lowest, self.highest)
 
-    def drawn(self, random: np.random.Generator) -> np.ndarray:
-        """A point from the priors."""
-        return np.array([each.quantile(random.random()) for each in self.all])
+    def quantiles(self, shares: np.ndarray) -> np.ndarray:
+        """The point at a share of each prior."""
+        return np.array([each.quantile(x) for each, x in zip(self.all, shares, strict=True)])
 
     def random_start(self, random: np.random.Generator) -> np.ndarray:
-        return self.changed(lambda x: replace(x, prior=x.starts_from or x.prior)).drawn(random)
+        drawn_from = self.changed(lambda each: replace(each, prior=each.starts_from or each.prior))
+        return drawn_from.quantiles(random.random(len(self.all)))
 
     def point(self, values: Mapping[str, float]) -> np.ndarray:
         return np.array([each.scaling.coordinate(values[each.name]) for each in self.all])

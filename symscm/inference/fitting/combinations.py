@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import sympy
-from scipy import special
 
-from symscm.inference.likelihood import Likelihood, Optimum
+from symscm.inference.fitting.uncertainty import Uncertainty, reach_of
+from symscm.inference.priors import PRIOR_SD
 from symscm.inference.scaling import Scaling
 from symscm.inference.unknowns import Unknowns
 from symscm.network import Network, Pool
@@ -39,6 +39,15 @@ class Combination:
     weights: dict[int, float]  # by position among the unknowns
     divisor: int | None
     scaling: Scaling
+
+    @property
+    def single(self) -> int | None:
+        """The position of the unknown, if it is just one."""
+        return (
+            next(iter(self.weights))
+            if [*self.weights.values()] == [1] and self.divisor is None
+            else None
+        )
 
     def _value_of(self, at: int, points: np.ndarray) -> np.ndarray:
         return self.unknowns.all[at].scaling.value(points[..., at])
@@ -70,23 +79,33 @@ class Combination:
 class Identifiability:
     """Judges combinations by the curvature of the posterior."""
 
-    def __init__(self, network: Network, likelihood: Likelihood, optimum: Optimum) -> None:
-        self.network, self.likelihood, self.optimum = network, likelihood, optimum
-        self.unknowns, self.point = likelihood.unknowns, optimum.point
-        self.inverse_curvature, self.covariance = optimum.covariance, likelihood.covariance(optimum)
+    def __init__(self, uncertainty: Uncertainty) -> None:
+        self.network, self.uncertainty = uncertainty.estimate.problem.network, uncertainty
+        self.likelihood, self.optimum = uncertainty.likelihood, uncertainty.optimum
+        self.unknowns, self.point = uncertainty.unknowns, uncertainty.point
+        self.inverse_curvature, self.covariance = self.optimum.covariance, uncertainty.covariance
         self.profiled = len(self.point) <= MOST_UNKNOWNS_TO_PROFILE
-        strengths, directions = np.linalg.eigh(optimum.information)
+        prior_sd = self.unknowns.prior_sd
+        informative = np.diag(np.where(prior_sd < LARGEST_SD, prior_sd**-2.0, 0.0))
+        strengths, directions = np.linalg.eigh(self.optimum.information + informative)
         # No amount of such data would tell anything along these directions.
         self.blind = directions[:, strengths <= NO_INFORMATION * strengths.max(initial=0)]
         self.position = {each.name: at for at, each in enumerate(self.unknowns.parameters)}
 
     def sd(self, combination: Combination) -> float:
-        """Of the coordinate; infinite where the data leave the combination open."""
+        """Of the coordinate; infinite where the data and the priors leave the combination open."""
         gradient = combination.gradient(self.point)
         sd = (gradient @ self.covariance @ gradient) ** 0.5
         limit = LARGEST_SD if self.profiled else LARGEST_SD_WITHOUT_PROFILE
         is_seen = np.linalg.norm(gradient @ self.blind) < BLIND_SHARE
         return sd if sd < limit and is_seen else np.inf
+
+    def rests_on_prior(self, combination: Combination) -> bool:
+        """Whether a prior or bounds that were given, and not the data, make its interval narrow."""
+        if combination.single is None:
+            return False
+        prior_sd = self.unknowns.prior_sd[combination.single]
+        return self.sd(combination) > LARGEST_SD / PRIOR_SD * prior_sd
 
     def is_determined(self, combination: Combination) -> bool:
         return self.sd(combination) < np.inf
@@ -99,9 +118,12 @@ class Identifiability:
     def interval(self, combination: Combination, level: float) -> list[float]:
         """Of the coordinate. A weakly determined ratio has a skewed posterior, so it is profiled."""
         centre, sd = float(combination.coordinate(self.point)), self.sd(combination)
-        reach = special.ndtri((1 + level) / 2)
+        reach = reach_of(level)
         if sd <= NEARLY_GAUSSIAN_SD or not self.profiled:
             return [centre - reach * sd, centre + reach * sd]
+        if combination.single is not None:
+            profile = self.uncertainty.profile(combination.single, reach)
+            return list(combination.coordinate(profile.within(reach, profile.points)[[0, -1]]))
         return [self._profile_end(combination, side * sd, reach) for side in (-1, 1)]
 
     def _profile_end(self, combination: Combination, sd: float, reach: float) -> float:

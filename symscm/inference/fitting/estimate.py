@@ -135,9 +135,13 @@ class Estimate:
         return list(dict.fromkeys(term.method for term in self.terms if len(term.rows)))
 
     @cached_property
+    def tests_by_table(self) -> list[pd.DataFrame]:
+        return [each.tests(self.problem, terms, self.optimum.point) for each, terms in self.tables]
+
+    @cached_property
     def tests(self) -> pd.DataFrame:
         """Of all tables, with the smallest p first. ``adjusted`` is Holm's p-value."""
-        found = [each.tests(self.problem, terms, self.optimum.point) for each, terms in self.tables]
+        found = self.tests_by_table
         if len(found) > 1:
             found = [x.add_suffix(f" in table {at}", axis=0) for at, x in enumerate(found, 1)]
         tests = pd.concat(found).sort_values("p", kind="stable").rename_axis("test")
@@ -177,6 +181,23 @@ class Estimate:
             return Prediction(mean, covariance)
 
         return joined
+
+    def draws(
+        self,
+        condition: Condition,
+        times: np.ndarray,
+        point: np.ndarray,
+        count: int,
+        random: np.random.Generator,
+    ) -> dict[str, np.ndarray]:
+        """New readings of each column as (draw, time), as an instrument would give them."""
+        found: dict[str, np.ndarray] = {}
+        for table in self.problem.tables:
+            if table.measurements.keys() - found.keys():
+                drawn = table.draws(self.problem, condition, times, point, count, random)
+                for at, (column, each) in enumerate(table.measurements.items()):
+                    found.setdefault(column, np.exp(drawn[..., at]) if each.log else drawn[..., at])
+        return found
 
     def moments_under(
         self, do: Do, point: np.ndarray | None = None

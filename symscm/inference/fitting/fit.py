@@ -1,7 +1,8 @@
-"""Rates from snapshots of cells."""
+"""Rates from data, and what can be asked of them."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,17 +10,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from symscm.inference.data import Source
 from symscm.inference.fitting.combinations import Combination, Identifiability
 from symscm.inference.fitting.counterfactuals import FittedQuestion
 from symscm.inference.fitting.estimate import Estimate, Problem, problem_of
+from symscm.inference.fitting.open_rates import Trial, experiment_for, open_rate_note
+from symscm.inference.fitting.prediction import Forecast
+from symscm.inference.fitting.rate_sets import FittedCounterfactual, as_trial, followers
 from symscm.inference.fitting.search import Search, most_probable
+from symscm.inference.fitting.uncertainty import Profile, Uncertainty, reach_of
 from symscm.inference.likelihood import Likelihood, Optimum
-from symscm.inference.reading import read_tables
+from symscm.inference.reading import Data, read_tables
 from symscm.inference.tables import AT_EQUILIBRIUM, Condition
-from symscm.inference.unknowns import around, differences
 from symscm.network import Network
 from symscm.presentation.display import Displayed
 from symscm.queries.modules import check_network
@@ -42,7 +44,11 @@ RATE_SETS = 25  # that carry a fit's uncertainty into a counterfactual
 # Where each set takes a solve or a simulation, this many do if the rates matter little: if the
 # standard error of each predicted mean is under this share of the spread among cells.
 FEW_RATE_SETS, SMALL_DOUBT = 5, 0.15
-LINEAR_DOUBT = 0.1  # up to this relative error, a prediction is linear in the unknowns
+USUAL_LEVEL = 0.9
+MOST_NOTES = 3  # on open rates, in one answer
+SAME_OPTIMUM = 0.1  # in the log-posterior
+CHAIN_POINTS = 200  # of NUTS, at which a prediction is made
+MOST_TIMES = 10_000
 MOST_DIVERGENT = 0.05  # of the draws of NUTS
 
 
@@ -54,7 +60,6 @@ class Fit(Displayed):
     seed: int = 0
     chain: np.ndarray | None = None  # after NUTS, its draws as (draw, unknown)
     _summaries: dict[float, pd.DataFrame] = field(default_factory=dict, init=False)
-    _rate_sets: list[np.ndarray] = field(default_factory=list, init=False)
 
     @property
     def likelihood(self) -> Likelihood:
@@ -66,7 +71,7 @@ class Fit(Displayed):
 
     @property
     def method(self) -> str:
-        """The likelihood: "exact", "gaussian" or "moments"; or several, joined by "+"."""
+        """The likelihood, such as "exact", "gaussian", "moments" or "ode"; or several, joined by "+"."""
         return "+".join(self.estimate.methods)
 
     @property
@@ -78,6 +83,34 @@ class Fit(Displayed):
     def network(self) -> Network:
         """The network with the most probable rates."""
         return self.estimate.network
+
+    @property
+    def values(self) -> pd.Series:
+        """Of all that was fitted, at the optimum. ``summary`` says which of them are determined."""
+        unknowns = self.estimate.problem.unknowns
+        return pd.Series(unknowns.values(self.optimum.point), unknowns.names, name="value")
+
+    @property
+    def measurements(self) -> dict[str, Measurement]:
+        """Of each column, with its fitted numbers, as ``symscm.counterfactual`` takes them."""
+        return self.estimate.problem.instruments(self.optimum.point)
+
+    @property
+    def log_likelihood(self) -> float:
+        """At the optimum, with no priors."""
+        return float(self.optimum.log_likelihood)
+
+    @property
+    def starts(self) -> pd.DataFrame:
+        """Where the search ended from each start, best first. Start 0 is at the starting values."""
+        rows = [
+            (x.log_likelihood, x.log_posterior, x.converged) if x else (np.nan, np.nan, False)
+            for x in self.estimate.starts or [self.optimum]
+        ]
+        table = pd.DataFrame(rows, columns=["log_likelihood", "log_posterior", "converged"])
+        return table.rename_axis("start").sort_values(
+            "log_posterior", ascending=False, kind="stable"
+        )
 
     @cached_property
     def fixed(self) -> dict[str, float]:
@@ -94,26 +127,34 @@ class Fit(Displayed):
         return pyro_model(self.likelihood)
 
     @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        return Uncertainty(self.estimate)
+
+    @cached_property
     def _identifiability(self) -> Identifiability:
-        return Identifiability(self.estimate.problem.network, self.likelihood, self.optimum)
+        return Identifiability(self._uncertainty)
 
     def summary(self, level: float = 0.9) -> pd.DataFrame:
         """Each combination that the data determine, with its interval; then the open ones, with NaN.
 
-        Where the network does not describe the cells, "poor fit" takes the place of "determined".
+        Where the network does not describe the data, "poor fit" takes the place of "determined".
         """
         _check_level(level)
         if level not in self._summaries:
-            with waiting("Finding the intervals"):
-                self._summaries[level] = self._summary(level)
+            self._summaries[level] = self._summary(level)
         return self._summaries[level].copy()
 
     def _summary(self, level: float) -> pd.DataFrame:
         combinations, rows = self._identifiability.combinations(), {}
         status = "determined" if self.describes_data else "poor fit"
-        for combination in combinations:
-            coordinates = self._centre_and_ends(combination, level)
-            rows[combination.label] = (*combination.scaling.reported(coordinates), status)
+        with Progress("Finding the intervals") as progress:
+            for combination in combinations:
+                values = combination.scaling.reported(self._centre_and_ends(combination, level))
+                if combination.single is not None:
+                    values = values.clip(*self.likelihood.unknowns.all[combination.single].bounds)
+                from_prior = self._identifiability.rests_on_prior(combination)
+                rows[combination.label] = (*values, "from its prior" if from_prior else status)
+                progress.show(len(rows) / len(combinations))
         combined = {at for each in combinations for at in (*each.weights, each.divisor)}
         for at, name in enumerate(self.likelihood.names):
             status = "only in combination" if at in combined else "not determined"
@@ -131,38 +172,140 @@ class Fit(Displayed):
         reach = (interval(draws, level) - centre) * self._identifiability.inflation(combination)
         return np.append(centre, centre + reach)
 
-    @accepts_units
-    def predict(self, do: Do | None = None, level: float = 0.9) -> pd.DataFrame:
-        """What each column would read under ``do``; its logarithm where it is measured so.
+    def profile(self, name: Any, level: float = 0.9) -> pd.DataFrame:
+        """The best fit at other values of one unknown, out to the ends of its interval or its bounds.
 
         Returns:
-            A row for each column. ``mean`` is at the most probable rates, and lies between ``low``
-            and ``high`` with the chance ``level``. ``sd`` is that of a new cell: it has both the
-            spread among cells and the doubt about the mean.
+            A row for each value, with all unknowns there and the ``score``: how much worse that fit
+            is, in standard scores.
+        """
+        unknowns, profile = self.likelihood.unknowns, self._profile(name, level)
+        table = pd.DataFrame(map(unknowns.values, profile.points), columns=unknowns.names)
+        table.insert(0, "score", abs(profile.scores), allow_duplicates=True)
+        return table.set_index(str(name))
+
+    def experiment_for(self, name: Any) -> str:
+        """In words, an experiment that would narrow the interval of one unknown."""
+        return experiment_for(self.estimate, self._profile(name, USUAL_LEVEL))
+
+    def _profile(self, name: Any, level: float) -> Profile:
+        _check_level(level)
+        position = self.likelihood.unknowns.position
+        if str(name) not in position:
+            raise unknown_name(name, "fitted value", position)
+        return self._uncertainty.profile(position[str(name)], reach_of(level))
+
+    def plot(self, columns: Sequence[str] | str | None = None) -> Any:
+        """A Figure of the data against the fit, with a panel for each column or for those named."""
+        from symscm.inference.fitting.plot import plot_fit
+
+        return plot_fit(self.estimate, columns)
+
+    @accepts_units
+    def predict(
+        self,
+        do: Do | None = None,
+        level: float = 0.9,
+        *,
+        times: Any = None,
+        before: Do | None = None,
+        condition: str | None = None,
+    ) -> pd.DataFrame:
+        """What each column would read under ``do``; its logarithm where it is measured so.
+
+        Where that rests on a rate that the data leave open, a warning and ``attrs["notes"]`` name the
+        rate, and an experiment that would determine it.
+
+        Args:
+            do: What holds from time 0. It may have Schedules.
+            level: The chance that the mean lies between ``low`` and ``high``.
+            times: When the columns are read; by default at equilibrium.
+            before: What the sample has come to rest under by time 0, as in an Experiment.
+            condition: In place of ``do`` and ``before``, the label of a condition of the data.
+
+        Returns:
+            A row for each column, and for each of any times. ``mean`` is at the most probable rates.
+            ``sd`` is that of a new reading: it has both their spread and the doubt about the mean.
         """
         _check_level(level)
-        mean, spread, error = self._linear_prediction(do or {})
-        ends = mean + np.outer([-1, 1], special.ndtri((1 + level) / 2) * error)
-        measurements = self.estimate.problem.measurements
-        size = np.where([each.log for each in measurements.values()], 1, abs(mean))
-        if (curved := error > LINEAR_DOUBT * size).any():
-            # With these ranks, as few draws as this give an interval with the stated chance.
-            points = self._drawn_points(max(RATE_SETS, round(2 / (1 - level))))
-            means = np.array([self.estimate.moments_under(do or {}, each)[0] for each in points])
-            shares = [(1 - level) / 2, (1 + level) / 2]
-            ends = np.where(curved, np.quantile(means, shares, 0, method="weibull"), ends)
-            error = np.where(curved, np.sqrt(((means - mean) ** 2).mean(0)), error)
-        columns = {"mean": mean, "sd": np.hypot(spread, error), "low": ends[0], "high": ends[1]}
-        return pd.DataFrame(columns, list(measurements))
+        asked, reach = self._trial(do, times, before, condition), reach_of(level)
+        with waiting("Predicting"):
+            forecast = Forecast(self._uncertainty, *asked)
+            low, high, ridges = forecast.interval(reach)
+            notes = self._open_rates(ridges, reach, asked)
+        if self.chain is not None:
+            points = self.chain[:: math.ceil(len(self.chain) / CHAIN_POINTS)]
+            low, high = forecast.sampled_interval(points, level)
+        error = np.fmax(high - low, 0) / (2 * reach)
+        columns = {
+            "mean": forecast.mean,
+            "sd": np.hypot(forecast.spread, error),
+            "low": low,
+            "high": high,
+        }
+        names = list(self.estimate.problem.measurements)
+        index = pd.MultiIndex.from_product([names, asked.times], names=["column", "time"])
+        table = pd.DataFrame(
+            {k: x.T.ravel() for k, x in columns.items()}, names if times is None else index
+        )
+        table.attrs["notes"] = notes
+        for note in notes:
+            warn(note)
+        return table
 
-    def _linear_prediction(self, do: Do) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each column's mean, its sd among cells, and the standard error of that mean."""
-        predict = self.estimate.predictor(Condition(do), AT_EQUILIBRIUM)
-        moments = [[x[0] for x in predict(point)] for point in around(self.optimum.point)]
-        gradient = differences(np.array([mean for mean, _ in moments]))
-        variance = (gradient * (self._identifiability.covariance @ gradient)).sum(0)
-        mean, covariance = moments[0]
-        return mean, covariance.diagonal().clip(0) ** 0.5, variance.clip(0) ** 0.5
+    @accepts_units
+    def sample(
+        self,
+        draws: int = 1000,
+        do: Do | None = None,
+        seed: Any = None,
+        *,
+        times: Any = None,
+        before: Do | None = None,
+        condition: str | None = None,
+        at_optimum: bool = False,
+    ) -> pd.DataFrame:
+        """New readings, in a table like those that were fitted: ``draws`` rows for each time.
+
+        They are spread over rates from the posterior, unless ``at_optimum``. The other arguments are
+        those of ``predict``.
+        """
+        check_count("draws", draws)
+        asked, random = self._trial(do, times, before, condition), random_generator(seed)
+        sizes = [draws] if at_optimum else _shares(draws, RATE_SETS)
+        points = [self.optimum.point] if at_optimum else self._drawn_points(len(sizes))
+        parts = []
+        with Progress("Drawing readings") as progress:
+            for point, size in zip(points, sizes, strict=True):
+                parts.append(self.estimate.draws(*asked, point, size, random))
+                progress.show(len(parts) / len(sizes))
+        columns = {k: np.concatenate([part[k] for part in parts]).T.ravel() for k in parts[0]}
+        return pd.DataFrame(
+            ({} if times is None else {"time": asked.times.repeat(draws)}) | columns
+        )
+
+    def _trial(self, do: Do | None, times: Any, before: Do | None, label: str | None) -> Trial:
+        grid = AT_EQUILIBRIUM if times is None else _checked_times(times)
+        if label is None:
+            return Trial(
+                Condition(by_names(do), None if before is None else by_names(before)), grid
+            )
+        if do is not None or before is not None:
+            raise SymscmError("condition stands for do and before. Give the one or the others.")
+        tables = self.estimate.problem.tables
+        labelled = {x.label: x for table in tables for x in table.conditions if x.label}
+        if str(label) not in labelled:
+            raise unknown_name(label, "condition", labelled)
+        return Trial(labelled[str(label)].typical(), grid)
+
+    def _open_rates(
+        self, subjects: Mapping[int, Sequence[str]], reach: float, asked: Trial | None
+    ) -> list[str]:
+        """A note on each ridge, from what rests on it."""
+        return [
+            open_rate_note(self.estimate, self._uncertainty.ridge(place, reach), reach, own, asked)
+            for place, own in list(subjects.items())[:MOST_NOTES]
+        ]
 
     @accepts_units
     def counterfactual(
@@ -170,7 +313,8 @@ class Fit(Displayed):
     ) -> Counterfactual:
         """``symscm.counterfactual``, with the draws spread over rates from the posterior.
 
-        A column that was fitted with a Measurement is read through it.
+        A column that was fitted with a Measurement is read through it. The notes of the answer name
+        each open rate that it rests on.
         """
         check_count("draws", draws)
         self._refuse_open_values(do)
@@ -178,24 +322,32 @@ class Fit(Displayed):
         question = FittedQuestion(self.estimate.problem, observed, do, options, random)
         sizes = _shares(draws, RATE_SETS)
         methods = set(question.answer(self.optimum.point, sizes[0]).method.split("+"))
-        if self._is_sure_of(do):  # then every set of rates gives nearly the same law
+        in_time = any(options.get(name) is not None for name in ("time", "read"))
+        if not in_time and self._is_sure_of(
+            do
+        ):  # then every set of rates gives nearly the same law
             if methods == {"lna"}:
                 question.options["method"] = "lna"
             elif methods & {"master", "paths"}:
                 sizes = _shares(draws, FEW_RATE_SETS)
-        answers = []
+        points, answers = self._drawn_points(len(sizes)), []
         with Progress("Answering for each set of rates") as progress:
-            for point, size in zip(self._drawn_points(len(sizes)), sizes, strict=True):
+            for point, size in zip(points, sizes, strict=True):
                 answers.append(question.answer(point, size))
                 progress.show(len(answers) / len(sizes))
-        return question.joined(answers)
+        subjects = followers(answers, np.array(points)[:, self._uncertainty.open])
+        notes = self._open_rates(subjects, reach_of(USUAL_LEVEL), as_trial(do, options))
+        return FittedCounterfactual.of(question.joined(answers), notes)
 
     def _is_sure_of(self, do: Do | None) -> bool:
         try:
-            _, spread, error = self._linear_prediction(do or {})
+            forecast = Forecast(self._uncertainty, Condition(do or {}), AT_EQUILIBRIUM)
+            is_small = forecast.linear_error <= SMALL_DOUBT * forecast.spread
+            return bool(is_small.all()) and not forecast.may_rest_on_open_rates(
+                reach_of(USUAL_LEVEL)
+            )
         except SymscmError:  # no likelihood describes that world
             return False
-        return bool((error <= SMALL_DOUBT * spread).all())
 
     def _refuse_open_values(self, do: Do | None) -> None:
         judge = self._identifiability
@@ -210,15 +362,15 @@ class Fit(Displayed):
 
     def _drawn_points(self, count: int) -> list[np.ndarray]:
         """Draws from the posterior. They are kept, and each depends only on the seed and its place."""
+        points = []
         with Progress("Drawing rates") as progress:
-            for at in range(len(self._rate_sets), count):
-                random = np.random.default_rng([self.seed, at])
+            for at in range(count):
                 if self.chain is None:
-                    self._rate_sets.append(self.likelihood.resampled(self.optimum, random))
+                    points.append(self._uncertainty.drawn(self.seed, at))
                 else:
-                    self._rate_sets.append(random.choice(self.chain))
+                    points.append(np.random.default_rng([self.seed, at]).choice(self.chain))
                 progress.show(at / count)
-        return self._rate_sets[:count]
+        return points
 
     @property
     def notes(self) -> list[str]:
@@ -227,9 +379,13 @@ class Fit(Displayed):
         notes = [f"Fitted to {data}, by the {' and the '.join(self.estimate.methods)} likelihood."]
         if self.fixed:
             notes.append(f"Not fitted: {listing(self.fixed)}.")
+        if len(starts := self.starts["log_posterior"]) > 1:
+            agree = (starts > starts.max() - SAME_OPTIMUM).sum()
+            advice = " More starts may find a better one." if agree == 1 else ""
+            notes.append(f"{agree} of {len(starts)} starts reach this optimum.{advice}")
         if self.estimate.misfit:
             notes.append(
-                f"The network does not describe these cells: {self.estimate.misfit}. Do not trust "
+                f"The network does not describe these data: {self.estimate.misfit}. Do not trust "
                 "its intervals; check and score_edges show what is amiss."
             )
         return notes
@@ -242,6 +398,18 @@ def _shares(draws: int, sets: int) -> list[int]:
     return [len(part) for part in np.array_split(range(draws), min(sets, draws))]
 
 
+def _checked_times(times: Any) -> np.ndarray:
+    try:
+        grid = np.unique(np.asarray(times, float))
+    except (TypeError, ValueError):
+        grid = np.zeros(0)
+    if not (0 < len(grid) <= MOST_TIMES and (grid >= 0).all()):
+        raise SymscmError(
+            f"times must be 1 to {MOST_TIMES:,} numbers, 0 or more. Give such a list."
+        )
+    return grid
+
+
 def _check_level(level: float) -> None:
     if not 0 < level < 1:
         raise SymscmError(f"level is {level}. Give a probability, such as 0.9.")
@@ -249,7 +417,7 @@ def _check_level(level: float) -> None:
 
 def fit(
     network: Network,
-    data: Source,
+    data: Data,
     seed: Any = None,
     *,
     measurements: Mapping[str, Measurement] | None = None,
@@ -262,18 +430,25 @@ def fit(
     threads: int = 1,
     executor: Any = None,
 ) -> Fit:
-    """Fit rates to cells at equilibrium, by their joint likelihood.
+    """Fit rates to single cells or to population means, at equilibrium or in time.
 
     Args:
         network: The network, whose rates are the starting values.
-        data: A DataFrame, or a CSV, TSV or xlsx file, with a row for each cell. A column named
-            after a parameter or an input, or ``do_<name>``, gives each row's condition. An empty
-            cell is a missing value.
-        seed: For NUTS, and for the rates that ``Fit.counterfactual`` draws.
+        data: A DataFrame, or a CSV, TSV or xlsx file, with a row for each cell; an Experiment; or a
+            list of those. A column named after a parameter or an input, or ``do_<name>``, gives
+            each row's condition, and a column ``time`` its time. An empty cell is a missing value.
+        seed: For the random starts, for NUTS, and for the rates that ``Fit.counterfactual`` draws.
         measurements: By column, what it reads if it is not the exact count that it is named after.
         free: The parameters to fit; by default all that the rate laws read.
         method: "laplace" takes intervals from the curvature at the optimum; "nuts" samples.
         draws: How many draws NUTS keeps.
+        priors: By the name of anything that is fitted, a frozen distribution of SciPy for its value.
+        bounds: Likewise (low, high), with None for no bound. With two and no prior, the prior is
+            uniform between them, on the logarithm if they are positive.
+        starts: How many searches to make: one from the starting values, and the others from draws of
+            the priors. By default 10 for means, and 1 where there are single cells.
+        threads: How many starts run at a time.
+        executor: A Dask client or a concurrent.futures executor, to run the starts on.
     """
     check_network(network)
     search = Search(starts, threads, executor, random_generator(0 if seed is None else seed))

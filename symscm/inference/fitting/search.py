@@ -34,7 +34,8 @@ class Search:
 
     Attributes:
         random: For the starts. It is fixed by default, so that the same data give the same fit.
-        tolerance: The squared distance to the optimum that will do, in standard errors.
+        tolerance: The squared distance to the optimum that will do, in standard errors. Of
+            several starts, only the best is taken so far.
     """
 
     starts: int | None = None
@@ -91,7 +92,7 @@ def _from_all_starts(problem: Problem, search: Search) -> Estimate:
 
 def _spread(problem: Problem, seeds: list[int | None], search: Search) -> Iterator[Optimum | None]:
     """The optimum from each start, in order."""
-    work = functools.partial(_from_one_start, problem, search.tolerance)
+    work = functools.partial(_from_one_start, problem)
     if search.executor is None and search.threads == 1:
         yield from map(work, seeds)
         return
@@ -103,17 +104,17 @@ def _spread(problem: Problem, seeds: list[int | None], search: Search) -> Iterat
         yield from (future.result() for future in futures)
 
 
-def _from_one_start(problem: Problem, tolerance: float, seed: int | None) -> Optimum | None:
+def _from_one_start(problem: Problem, seed: int | None) -> Optimum | None:
     """From a random point, or with no seed from the starting values. It may run on a worker."""
     if seed is None:
         with contextlib.suppress(*NO_LAW):
-            return _from_starting_values(problem, tolerance).optimum
+            return _from_starting_values(problem, CLOSE_ENOUGH).optimum
         return None
     random = np.random.default_rng(seed)
     for _ in range(MOST_REDRAWS):
         point = problem.unknowns.random_start(random)
         with contextlib.suppress(*NO_LAW):
-            return _settled(problem, _brought_near(problem, point) or point, tolerance).optimum
+            return _settled(problem, _brought_near(problem, point) or point, CLOSE_ENOUGH).optimum
     return None
 
 

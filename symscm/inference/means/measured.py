@@ -40,6 +40,9 @@ class Replicate(Condition):
 
     effects: Effects = field(default_factory=dict)
 
+    def typical(self) -> Condition:
+        return Condition(self.do, self.before, self.label)
+
 
 @dataclass(frozen=True, eq=False)
 class MeasuredMeans(MeansTable):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from symscm.inference.likelihood import Term
+from symscm.inference.likelihood import Optimum, Term
 from symscm.inference.means.goodness_of_fit import residual_tests
 from symscm.inference.means.readings import Expectation, Series
 from symscm.inference.means.term import Errors, MeansTerm, parameters_at
@@ -127,6 +127,20 @@ class MeansTable(Table):
 
         return predict
 
+    def draws(
+        self,
+        model: ParametricModel,
+        condition: Condition,
+        times: np.ndarray,
+        point: np.ndarray,
+        count: int,
+        random: np.random.Generator,
+    ) -> np.ndarray:
+        mean, covariance = self.predictor(model, (), condition, times, point)(point)
+        shape, is_laplace = (count, *mean.shape), [x.laplace for x in self.new_series(model)]
+        errors = np.where(is_laplace, random.laplace(0, 0.5**0.5, shape), random.normal(size=shape))
+        return mean + covariance.diagonal(0, 1, 2) ** 0.5 * errors
+
     def observed(self) -> pd.DataFrame:
         return self._tidy().assign(mean=self.readings.values, error=np.nan)
 
@@ -136,6 +150,19 @@ class MeansTable(Table):
         (term,) = terms
         assert isinstance(term, MeansTerm)
         return residual_tests(self._tidy().assign(score=term.errors.scores(term.expected(point))))
+
+    def dispersion(self, model: ParametricModel, terms: Sequence[Term], optimum: Optimum) -> float:
+        """A fitted noise is too small by the freedom that the fit has used, and is itself uncertain.
+
+        This factor makes a normal interval as wide as Student's, to 3% from five spare readings on.
+        """
+        (term,) = terms
+        assert isinstance(term, MeansTerm)
+        expected = term.expected(optimum.point, with_tangents=True)
+        count = expected.noise.tangent.any(1).sum()
+        used = np.trace(optimum.covariance @ term.errors.information(expected))
+        used *= count / len(expected.noise.value)
+        return count / max(count - used - 0.5, 0.5) if count else 1.0
 
     def _tidy(self) -> pd.DataFrame:
         readings, columns = self.readings, self.column_of_readings()
