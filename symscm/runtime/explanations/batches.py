@@ -15,15 +15,20 @@ FEWEST_CELLS = (
 )
 # More would show a shift as small as the error of the linear noise approximation itself.
 MOST_CELLS = 100
+OUTLYING = 2.0  # times the range of the middle 80%, from the median: five standard deviations
 PRIOR_CELLS = 20  # the prior's share of cells that differ counts as this many observed ones
 ROUNDS = 30  # of expectation and maximisation, for that share
 UNLIKE_A_SAMPLE = 0.002  # the chance, on either side, of a scatter that rules out a shared change
 
 
 def sample_of(seen: Observations) -> tuple[Observations, int]:
-    """At most MOST_CELLS cells from all over a batch, and how many of those are distinct."""
-    sample = seen[np.arange(0, seen.cells, math.ceil(seen.cells / MOST_CELLS))]
-    return sample, len(list(alike_rows(sample.table(list(sample.values)))))
+    """At most MOST_CELLS cells from all over a batch, less outliers, and how many are distinct."""
+    rows = np.arange(0, seen.cells, math.ceil(seen.cells / MOST_CELLS))
+    table = seen.table(list(seen.values))[rows]
+    table = table[:, ~np.isnan(table).all(0)]
+    low, middle, high = np.nanquantile(table, [0.1, 0.5, 0.9], axis=0).reshape(3, -1)
+    typical = ~((abs(table - middle) > OUTLYING * (high - low)) & (high > low)).any(-1)
+    return seen[rows[typical]], len(list(alike_rows(table[typical])))
 
 
 def share_that_differs(seen: Observations, bayes: np.ndarray, odds: float) -> float:

@@ -173,10 +173,15 @@ def _made(kinetics: Kinetics, steady: SteadyState, absent: np.ndarray) -> np.nda
     from_outside = ~(absent @ (steps < 0)).astype(bool)
     usual = np.maximum(kinetics.rates(steady.amounts), 0) * from_outside
     gains = (steps > 0) * 1.0
-    supplied = gains @ (np.nan_to_num(without) - TRICKLE * usual) > 0
+    supplied = gains @ (_finite(without) - TRICKLE * usual) > 0
     # A plentiful species is soon back from zero if its supply is no trickle beside a lineage of few.
     of_few = (gains @ usual) * FEW / np.maximum(steady.amounts, FEW)
-    return absent & (supplied | (gains @ np.nan_to_num(lasting) > TRICKLE * of_few))
+    return absent & (supplied | (gains @ _finite(lasting) > TRICKLE * of_few))
+
+
+def _finite(rates: np.ndarray) -> np.ndarray:
+    """A law may divide by an absent species. Its rate is then huge, but sums must not overflow."""
+    return np.nan_to_num(rates, posinf=1e100, neginf=0)
 
 
 def _may_be_lost(kinetics: Kinetics, state: np.ndarray, lost: np.ndarray) -> bool:

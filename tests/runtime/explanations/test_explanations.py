@@ -95,6 +95,12 @@ def test_a_batch_shows_a_change_that_none_of_its_cells_does(model):
     assert answer.explanations["factor"].tolist() == pytest.approx([1.03] * 60, abs=0.003)
 
 
+def test_an_outlier_neither_shares_that_change_nor_hides_it(model):
+    cells, prior = np.append(poisson_cells(1030, 60), 2000), Prior(rates={"k": 0.1})
+    answer = symscm.counterfactual(model(GENE), {"X": cells}, {"k": 500}, 100, seed=0, prior=prior)
+    assert answer.explanations["factor"].tolist() == pytest.approx([1.03] * 60 + [2], rel=0.01)
+
+
 @pytest.mark.parametrize(
     "cells",
     [

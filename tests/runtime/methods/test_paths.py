@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import sympy
 from scipy import stats
 
 import symscm
@@ -61,3 +62,10 @@ def test_what_is_left_after_a_loss_is_not_watched_for_it(model):
     network = model("=> X; 2000; X => ; X + X*Y; Y => 2 Y; 2*Y; Y => ; Y + Y^2/2; X = 0; Y = 2")
     cells = symscm.sample(network, 200, method="paths", seed=0)
     assert (cells["Y"] == 0).all() and cells["X"].mean() == pytest.approx(2000, abs=12)
+
+
+def test_bursts_whose_size_is_another_species():
+    x, y = sympy.symbols("X Y")
+    steps = [(None, y, 3), (y, None, y), (None, {x: y}, 1), (x, None, x)]
+    network = symscm.Network("bursts", [symscm.Reaction(*step) for step in steps], {x: 0, y: 0})
+    assert symscm.sample(network, 4000, seed=0)["X"].mean() == pytest.approx(3, abs=0.2)

@@ -177,7 +177,7 @@ def _from_kinks(linear: LinearNoise) -> np.ndarray:
     for states in _lines(linear, _read_by_curved_rates(linear)):
         negative = kinetics.negative(states)
         inside = negative.sum(-1) == 0
-        rates = np.nan_to_num(kinetics.rates(np.where(negative, 0, states)))
+        rates = np.nan_to_num(kinetics.rates(np.where(negative, 0, states)), posinf=0, neginf=0)
         woken = (rates[inside][:, still] > 0).any(0)
         if woken.any():  # a reaction that the approximation takes never to fire
             errors += abs(kinetics.parts.drift.matrix[:, np.flatnonzero(still)[woken]]).sum(1) > 0
@@ -207,7 +207,7 @@ def _read_by_curved_rates(linear: LinearNoise) -> np.ndarray:
     for direction in (np.ones(len(linear.root)), *signs):
         with np.errstate(all="ignore"):
             rates = kinetics.rates(linear.root + np.outer(SCORES, direction * linear.sd))
-        curved |= ~(abs(_beyond_parabola(rates)).max(0) <= STRAIGHT * abs(rates).max(0))
+            curved |= ~(abs(_beyond_parabola(rates)).max(0) <= STRAIGHT * abs(rates).max(0))
     row = {name: at for at, name in enumerate(kinetics.species)}
     read = {row[s] for at in np.flatnonzero(curved) for s in parts.reads[at] if s in row}
     return np.array(sorted(at for at in read if linear.sd[at] > 0), dtype=int)

@@ -10,6 +10,7 @@ SOUND = Fitness("there is one stable state, with molecules enough for Gaussian f
 
 def judged(errors: np.ndarray, names: np.ndarray, cause: str) -> Fitness:
     """From the error of each name. ``cause`` has braces where the worst of them go."""
+    errors = np.nan_to_num(errors, nan=1.0)
     worst = min(float(errors.max(initial=0)), 1.0)
     if worst <= LARGEST_ERROR:
         return Fitness(SOUND.reason, worst)

@@ -9,6 +9,7 @@ from ...equations import Equations
 from ...numerics.fates import log_lifetime
 from ...numerics.ode import solve
 from ...questions.worlds import World
+from .escapes import has_linear_noise
 
 # Nominal seconds for an event, fitted to the simulator's benchmark: a part for the step, a part for
 # each rate that lanes evaluate, and the cost in the tree, which holds for any large network.
@@ -54,7 +55,7 @@ def seconds_at_rest(worlds: Sequence[World], relaxations: float) -> float:
 
 def seconds_to_watch(worlds: Sequence[World], runs: int) -> float:
     """Until the runs have left a state that they may leave, or it has proved to be permanent."""
-    if any(world.steady.depends_on_path for world in worlds):
+    if not all(map(has_linear_noise, worlds)):
         return 0.0
     logs = [log_lifetime(world.linear, world.other_states) for world in worlds]
     longest = max((log for log in logs if log is not None), default=-math.inf)

@@ -5,27 +5,30 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...errors import NoEquilibriumError
 from ...numerics.fates import doubtful_fate, exposed_to_loss, may_switch
 from ...numerics.last_event import changed_by_time
 from ...questions.worlds import World
 
 
+def has_linear_noise(world: World) -> bool:
+    """Whether there is a Gaussian law around a steady state, by which to judge what may happen."""
+    if not world.settles or world.steady.depends_on_path:
+        return False
+    return not world.kinetics.parts.variable_steps
+
+
 @functools.lru_cache(maxsize=256)
 def has_fates(world: World) -> bool:
     """Whether it can matter just where a cell starts."""
-    try:
-        frozen = (world.linear.sd == 0) & (world.linear.root > 0) & (world.kinetics.free > 0)
-        return bool(frozen.any() or world.other_states or doubtful_fate(world.linear, []))
-    except NoEquilibriumError:
+    if not has_linear_noise(world):
         return True
+    frozen = (world.linear.sd == 0) & (world.linear.root > 0) & (world.kinetics.free > 0)
+    return bool(frozen.any() or world.other_states or doubtful_fate(world.linear, []))
 
 
 def forgets_start(world: World) -> bool:
     """Whether all runs get to the one steady state, by reactions that can all fire."""
-    if changed_by_time(world.equations) or world.kinetics.parts.variable_steps:
-        return False
-    if has_fates(world):
+    if changed_by_time(world.equations) or has_fates(world):
         return False
     # Of a species that runs out, whole molecules may be left over.
     present = world.kinetics.present(world.steady.amounts) | (world.kinetics.free == 0)
@@ -47,7 +50,7 @@ class Escapes:
     def look(self, before: np.ndarray, after: np.ndarray) -> None:
         """Both are amounts as (run, species)."""
         world, self.pending, self.under_way = self.world, False, False
-        if not world.settles or world.steady.depends_on_path:
+        if not has_linear_noise(world):
             return
         exposed = exposed_to_loss(world.linear)
         if len(exposed):
