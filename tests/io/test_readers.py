@@ -26,6 +26,12 @@ def test_published_models(number, molecules_per_unit):
 
 
 @needs_corpora
+@pytest.mark.parametrize("number", [275, 743, 759, 869, 919])
+def test_published_models_with_several_fates_or_few_molecules(number):
+    assert corpora.judge_biomodel(f"BIOMD{number:010}") == (corpora.MATCH, "")
+
+
+@needs_corpora
 @pytest.mark.parametrize(
     ("number", "cause"),
     [

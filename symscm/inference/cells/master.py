@@ -18,9 +18,9 @@ from symscm.inference.cells.states import StateSet
 from symscm.runtime.equations import CLOCK
 from symscm.runtime.errors import SymscmError, listing
 from symscm.runtime.interventions import entered, resolve
+from symscm.runtime.numerics.barriers import PERMANENT
 from symscm.runtime.numerics.master import Chain, TooManyStatesError
 from symscm.runtime.numerics.master.landmarks import relaxation_rate
-from symscm.runtime.numerics.master.long_run import PERMANENT
 from symscm.runtime.numerics.master.projection import NEVER_MET
 from symscm.runtime.setting import Setting
 from symscm.runtime.whole_molecules import in_counts

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..errors import NoEquilibriumError, listing
-from .barriers import lowest_barrier
+from .barriers import Barriers, lowest_barriers
 from .kinetics import Kinetics
 from .linear_noise import LinearNoise
 from .lyapunov import pseudo_inverse
@@ -18,9 +18,7 @@ FEW = 100  # molecules; a lineage of more that grows at all is as good as safe
 NEGLIGIBLE_CHANCE = 1e-3
 SAFE_FROM_ZERO = 8.0  # standard deviations, which take far over a million relaxation times
 TRICKLE = 0.05  # of the usual supply; with less, a stay at zero lasts long enough to matter
-# Over a barrier of 18.4, one cell in a hundred leaves in a million relaxation times. The rest is a
-# margin for the estimate.
-LEAST_BARRIER = 22.0
+FEW_LEAVE = 3e-4  # of the cells; far under what matters, as a barrier's error is in the exponent
 FAR_APART = 20.0  # standard deviations; a nearer state is within reach, whatever its barrier seems
 GROWTHS = (2.0, 1.1)  # of the implicit steps of a rough path, and of a closer one
 PATH_TOLERANCE = 1e-5  # of a path that only has to show which stable state it leads to
@@ -44,17 +42,21 @@ def may_switch(linear: LinearNoise, other_states: list[np.ndarray]) -> bool:
     if not other_states:
         return False
     near = _nearest(linear, other_states) < FAR_APART
-    return near or lowest_barrier(linear, other_states) < LEAST_BARRIER
+    return near or lowest_barriers(linear, other_states).share_away > FEW_LEAVE
 
 
-def log_lifetime(linear: LinearNoise, other_states: list[np.ndarray]) -> float | None:
-    """Roughly the logarithm of the relaxation times until a cell leaves; None if it never does."""
-    barriers = [lowest_barrier(linear, other_states)] if may_switch(linear, other_states) else []
+def ways_out(linear: LinearNoise, other_states: list[np.ndarray]) -> list[Barriers]:
+    """To another stable state, and to a lasting zero, as far as they may happen."""
+    found = []
+    if may_switch(linear, other_states):
+        found.append(lowest_barriers(linear, other_states))
     if len(lost := exposed_to_loss(linear)):
         total = linear.link[lost].sum(0)
         variance = total @ linear.covariance @ total
-        barriers.append(linear.root[lost].sum() ** 2 / (2 * variance) if variance else math.inf)
-    return min(barriers, default=None)
+        found.append(
+            Barriers(linear.root[lost].sum() ** 2 / (2 * variance) if variance else math.inf)
+        )
+    return found
 
 
 def _nearest(linear: LinearNoise, states: list[np.ndarray]) -> float:
@@ -120,9 +122,8 @@ def may_die_out(kinetics: Kinetics, steady: SteadyState) -> np.ndarray:
         tried.add(scarce.tobytes())
         for lost in _siphons(kinetics, steady, scarce):
             if not state[lost].any() and lost @ kinetics.flow(state, jacobian=False).drift > 0:
-                tried.discard(
-                    scarce.tobytes()
-                )  # it is being seeded, and the next state shows how well
+                # It is being seeded, and the next state shows how well.
+                tried.discard(scarce.tobytes())
                 continue
             growing = state[lost].sum() < steady.amounts[lost].sum() / 2
             if growing and _may_be_lost(kinetics, state, lost):

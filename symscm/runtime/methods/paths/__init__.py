@@ -10,6 +10,7 @@ from ..protocol import Fitness
 from .conditioning import FEWEST_SNAPSHOTS, conditioned_draws
 from .costs import FIRST_LOOK, seconds_at_rest, seconds_for_run, seconds_to_watch
 from .ensembles import FEWEST_RUNS, FEWEST_RUNS_FROM_REST, SNAPSHOTS_OF_A_RUN, starts_at_rest
+from .escapes import changes_unseen
 
 LEAST_COST = 1.0  # loading or compiling the kernel
 SAMPLING_ERROR = 0.02  # of a cell's law, from the few thousand runs that resemble it
@@ -28,6 +29,11 @@ class PathsMethod:
                 return Fitness.none("the amounts are not whole molecules", world.uncountable)
         if question.time is not None:
             return Fitness("exact runs hold at any time", SAMPLING_ERROR)
+        if any(map(changes_unseen, settled_worlds(question))):
+            return Fitness.none(
+                "cells leave their state too rarely for runs to show it, but not never",
+                "Ask about a given time=.",
+            )
         return Fitness("exact runs hold for any network", SAMPLING_ERROR)
 
     def cost(self, question: Question) -> float:

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...equations import Equations
-from ...numerics.fates import log_lifetime
 from ...numerics.ode import solve
 from ...questions.worlds import World
-from .escapes import has_linear_noise
+from .escapes import ways_out_of
 
 # Nominal seconds for an event, fitted to the simulator's benchmark: a part for the step, a part for
 # each rate that lanes evaluate, and the cost in the tree, which holds for any large network.
@@ -55,8 +54,8 @@ def seconds_at_rest(worlds: Sequence[World], relaxations: float) -> float:
 
 def seconds_to_watch(worlds: Sequence[World], runs: int) -> float:
     """Until the runs have left a state that they may leave, or it has proved to be permanent."""
-    if not all(map(has_linear_noise, worlds)):
+    barriers = [way.out for world in worlds for way in ways_out_of(world)]
+    if not barriers:
         return 0.0
-    logs = [log_lifetime(world.linear, world.other_states) for world in worlds]
-    longest = max((log for log in logs if log is not None), default=-math.inf)
+    longest = max(barriers)
     return seconds_at_rest(worlds, math.exp(min(math.log(runs) + longest, math.log(PERMANENT))))

@@ -98,7 +98,8 @@ class Ensemble:
             for at, own in enumerate(escapes):
                 own.look(before[:, at], after[:, at])
             pending = [own for own in escapes if own.pending]
-            watched_enough, steady = duration >= permanent, not is_drifting(*looks)
+            watched_enough = duration >= permanent and not any(own.under_way for own in pending)
+            steady = not is_drifting(*looks)
             if steady and (watched_enough or not pending and not self._remembers(looks)):
                 # Where the first look was already right, other runs need go no further than that.
                 self.durations.append(first if elapsed == 2 * first else elapsed)

@@ -5,9 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...numerics.fates import doubtful_fate, exposed_to_loss, may_switch
+from ...numerics.barriers import Barriers
+from ...numerics.fates import doubtful_fate, exposed_to_loss, may_switch, ways_out
 from ...numerics.last_event import changed_by_time
 from ...questions.worlds import World
+
+SEEN_BY_RUNS = 10.0  # the highest barrier over which enough runs go, while watched, to show a drift
+SOME = 0.03  # of the cells
 
 
 def has_linear_noise(world: World) -> bool:
@@ -33,6 +37,15 @@ def forgets_start(world: World) -> bool:
     # Of a species that runs out, whole molecules may be left over.
     present = world.kinetics.present(world.steady.amounts) | (world.kinetics.free == 0)
     return bool(world.steady.live.all() and present.all())
+
+
+def ways_out_of(world: World) -> list[Barriers]:
+    return ways_out(world.linear, world.other_states) if has_linear_noise(world) else []
+
+
+def changes_unseen(world: World) -> bool:
+    """Whether cells leave their state too rarely for runs to show it, and yet many have in the end."""
+    return any(min(way) > SEEN_BY_RUNS and way.share_away > SOME for way in ways_out_of(world))
 
 
 class Escapes:
