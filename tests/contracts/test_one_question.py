@@ -49,21 +49,8 @@ def package(tmp_path_factory):
 
 
 def command_line(capsys, arguments):
-    assert (
-        main(
-            [
-                "counterfactual",
-                "mapk",
-                "--json",
-                "--seed",
-                "0",
-                "--draws",
-                "4000",
-                *arguments.split(),
-            ]
-        )
-        == 0
-    )
+    options = f"--json --seed 0 --draws 4000 --species K3 {arguments}"
+    assert main(["counterfactual", "mapk", *options.split()]) == 0
     printed = json.loads(capsys.readouterr().out)
     return next(row["mean"] for row in printed["rows"] if row["species"] == "K3")
 
@@ -73,10 +60,11 @@ def test_every_entry_point_agrees(mapk, package, capsys, form):
     (given, do, arguments, expected), (scm, gillespie) = QUESTIONS[form], package
     means = {"command line": command_line(capsys, arguments)}
     for method in ("auto", "lna", "quantile", "gaussian"):
-        library = symscm.counterfactual(mapk, {}, do, 4000, method, 0, given=given)
-        standalone = scm.counterfactual({}, do, 4000, method, 0, given=given)
+        library = symscm.counterfactual(mapk, {}, do, 100, method, 0, given=given)
+        standalone = scm.counterfactual({}, do, 100, method, 0, given=given)
         assert np.array_equal(library.samples["K"], standalone["K"].numpy())
-        means[method] = library.samples["K3"].mean().item()
+        many = symscm.counterfactual(mapk, {}, do, 4000, method, 0, given=given, species=["K3"])
+        means[method] = many.samples["K3"].mean().item()
     _, twin = gillespie.twins([60], 2000, 0, do, given, species=["K3"])
     assert np.array_equal(twin[..., 0], symscm.twins(mapk, [60], do, 2000, 0, given=given)["K3"][1])
     means["gillespie.py"] = twin.mean()
@@ -95,6 +83,7 @@ def test_a_reservoir_agrees_too(mapk, package, capsys):
 
 def test_an_observed_cell_under_a_target(mapk, package):
     ask = {"observed": {"K3": 25}, "do": {"v_inh_K3": 0.3}, "given": UNDER_A_DRUG, "seed": 0}
+    ask["species"] = ["K3"]
     means = symscm.counterfactual(mapk, **ask).samples["K3"], package[0].counterfactual(**ask)["K3"]
     assert [mean.mean().item() for mean in means] == pytest.approx([10, 10], abs=0.3)
 

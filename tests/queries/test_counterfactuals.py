@@ -92,7 +92,7 @@ def test_scores():
 
 @pytest.mark.parametrize(("case", "gain"), [("mapk", 0.15), ("igf", 0.35)])
 def test_the_default_is_calibrated_where_the_papers_scm_is_not(case, gain):
-    scores = calibration.score_paper_case(case, ["auto", "quantile"])
+    scores = calibration.score_paper_case(case, ["auto", "quantile"], 4000)
     assert 0.87 <= scores["auto"]["coverage"] <= 0.93
     assert scores["quantile"]["coverage"] < 0.6
     assert scores["auto"]["crps"] < (1 - gain) * scores["quantile"]["crps"]
@@ -100,7 +100,7 @@ def test_the_default_is_calibrated_where_the_papers_scm_is_not(case, gain):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_default_is_calibrated_on_random_networks(seed):
-    assert 0.85 <= calibration.score_random_network(seed)["coverage"] <= 0.95
+    assert 0.85 <= calibration.score_random_network(seed, 1000)["coverage"] <= 0.95
 
 
 def test_a_wrong_rate_is_named_and_does_little_harm(mapk):
@@ -130,7 +130,7 @@ def test_one_rare_cell_does_not_sink_a_batch(model):
     answer = symscm.counterfactual(network, cells, {"a": 0.2}, seed=0)
     assert not answer.at_odds[0] and answer.at_odds[1] and answer.samples["Y"].notnull().all()
     with pytest.raises(SymscmError, match="Too few simulated runs resemble cell 1"):
-        symscm.counterfactual(network, cells, {"a": 0.2}, method="paths")
+        symscm.counterfactual(network, cells, {"a": 0.2}, method="paths", runs=50_000)
 
 
 def test_a_cell_that_no_method_supports_is_left_open(model):
