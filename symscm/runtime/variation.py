@@ -65,6 +65,12 @@ def factors_at(cvs: Mapping[str, float], scores: np.ndarray) -> dict[str, np.nda
     return dict(zip(cvs, np.moveaxis(np.exp(sds * scores - sds**2 / 2), -1, 0), strict=True))
 
 
+def scores_of(cvs: Mapping[str, float], factors: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The inverse of ``factors_at``."""
+    sds = log_sd(np.array(list(cvs.values())))
+    return (np.log(np.stack([factors[name] for name in cvs], -1)) + sds**2 / 2) / sds
+
+
 def drawn_factors(
     cvs: Mapping[str, float], cells: int, random: np.random.Generator
 ) -> dict[str, np.ndarray]:

@@ -84,6 +84,7 @@ class Abduction:
         scores, gaps, slopes, arrived = self._projected(
             cells, origins, np.zeros(self.readings.values.shape)
         )
+        self.mode_gaps, self.mode_slopes = gaps, slopes
         misfits = (gaps**2).sum(-1) + (scores**2).sum(-1)
         return scores, slopes.mT @ slopes + np.eye(self.size), arrived & self._explained(misfits)
 
@@ -128,7 +129,7 @@ class Abduction:
         )
         self.whitening = np.linalg.inv(np.linalg.cholesky(covariance)) * ~self.missing[:, None]
 
-    def _gaps(self, cells: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    def gaps(self, cells: np.ndarray, expected: np.ndarray) -> np.ndarray:
         """The readings less the expected ones, in independent standard deviations of their noise."""
         gaps = self.centres[cells] - np.arcsinh(expected / self.scales[cells])
         gaps = np.nan_to_num(gaps, nan=1e3, posinf=1e3, neginf=-1e3)
@@ -153,7 +154,7 @@ class Abduction:
         self._linearise_noise(pool[nearest])
         origins, errors, kernels = [], [], []
         for cell in range(len(values)):
-            gaps = self._gaps(np.array(cell), expected)
+            gaps = self.gaps(np.array(cell), expected)
             prior = np.atleast_2d(np.cov(gaps.T))
             variances, axes = linalg.eigh(prior)
             widths = 1 + np.outer(BANDWIDTHS, variances.clip(0))
@@ -176,7 +177,7 @@ class Abduction:
         copies = np.tile(cells[anchors], self.size + 1)
         runs = Runs.of(self.question, copies, nudged(scores[anchors]))
         expected = self.readings.expected(self.dynamics.follow_nearby(runs, self.size + 1, 1))
-        return -by_factor(self._gaps(copies, expected), len(anchors))[anchor_of]
+        return -by_factor(self.gaps(copies, expected), len(anchors))[anchor_of]
 
     def _projected(
         self, cells: np.ndarray, origins: np.ndarray, errors: np.ndarray
@@ -198,7 +199,7 @@ class Abduction:
                 continue
             directions = np.zeros(slopes.shape)
             slopes[rows] = directions[rows] = self._slopes(cells[rows], scores[rows])
-            gaps, before = self._gaps(cells, expected), np.full(len(cells), np.inf)
+            gaps, before = self.gaps(cells, expected), np.full(len(cells), np.inf)
             for _ in range(STEPS if round_ else 2):
                 pull = np.einsum("rcf,rc->rf", directions[rows], gaps[rows] - errors[rows])
                 pull -= scores[rows] - origins[rows]
@@ -216,14 +217,14 @@ class Abduction:
                 moved = (scores[rows] + moves).clip(-FURTHEST, FURTHEST)
                 moves, scores[rows] = moved - scores[rows], moved
                 expected[rows] = self.readings.expected(self._follow(cells[rows], moved))
-                later = self._gaps(cells[rows], expected[rows])
+                later = self.gaps(cells[rows], expected[rows])
                 slopes[rows] = _secant(slopes[rows], moves, gaps[rows] - later)
                 gaps[rows] = later
-        return scores, self._gaps(cells, expected), slopes, arrived
+        return scores, self.gaps(cells, expected), slopes, arrived
 
     def _typical(self, cells: np.ndarray, expected: np.ndarray) -> np.ndarray:
         """For each cell, a run that fits its readings better than three quarters of the others."""
-        misfits = (self._gaps(cells, expected) ** 2).sum(-1).reshape(self.question.seen.cells, -1)
+        misfits = (self.gaps(cells, expected) ** 2).sum(-1).reshape(self.question.seen.cells, -1)
         count = misfits.shape[1]
         return misfits.argsort(-1)[:, count // 4] + count * np.arange(len(misfits))
 

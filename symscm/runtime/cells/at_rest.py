@@ -43,22 +43,24 @@ class AtRest:
         self.times = [np.inf]
         self.equations = self.question.factual.equations
         self.averages = settled_worlds(self.question)
-        self._last: tuple[Runs, Paths] | None = None
+        self._last = Runs(0), np.zeros((0, 0, 0))
+
+    def remember(self, runs: Runs, roots: np.ndarray) -> None:
+        """The steady states of some runs, as (run, world, species), which are about to be asked for."""
+        self._last = runs, roots
 
     def follow(self, runs: Runs, worlds: int) -> Paths:
-        if self._last and self._last[0] is runs and self._last[1].states.shape[2] == worlds:
-            return self._last[1]
         settings = runs.first_settings(self.question, worlds)
-        states = [_roots(self.averages[0], settings[0], runs.count)]
-        if worlds > 1:
-            states.append(
-                _roots(self.averages[1], self.begun(runs, settings[1], states[0]), runs.count)
-            )
-        paths = Paths(
-            self.equations, np.stack(states, 1)[:, None], lambda _, world: settings[world]
-        )
-        self._last = runs, paths
-        return paths
+        last, roots = self._last
+        states = list(roots.swapaxes(0, 1))[:worlds] if runs.is_like(last) else []
+        if not states:
+            near = roots[:, 0] if last.count == runs.count else None
+            states.append(_roots(self.averages[0], settings[0], runs.count, near))
+        if len(states) < worlds:
+            begun = self.begun(runs, settings[1], states[0])
+            states.append(_roots(self.averages[1], begun, runs.count, None))
+        self.remember(runs, np.stack(states, 1))
+        return Paths(self.equations, self._last[1][:, None], lambda _, world: settings[world])
 
     def begun(self, runs: Runs, setting: Setting, factual: np.ndarray) -> Setting:
         """The counterfactual world as `do` meets the cells."""
@@ -68,28 +70,35 @@ class AtRest:
         state = dict(zip(self.equations.changing, factual.T, strict=True))
         return restarted(self.equations, setting, after, before, state)
 
+    def responses(self, runs: Runs, worlds: int) -> list[np.ndarray]:
+        """For each world, from a small extra drift to the shift of the root, as (run, species, species)."""
+        paths, found = self.follow(runs, worlds), []
+        for world, average in enumerate(self.averages[:worlds]):
+            kinetics, roots = (
+                _batch(average, paths.setting(0, world), runs.count),
+                paths.states[:, 0, [world]],
+            )
+            found.append(np.zeros((runs.count, *roots.shape[-1:] * 2)))
+            for rows, (linear,) in _linears((average,), [kinetics], roots):
+                places = np.ix_(rows, np.arange(roots.shape[-1]), linear.independent)
+                found[-1][places] = -linear.link @ np.linalg.inv(linear.jacobian)
+        return found
+
     def follow_nearby(self, runs: Runs, copies: int, worlds: int) -> Paths:
         """By one Newton step from the roots of the first copy."""
-        count = runs.count // copies
-        roots = self.follow(runs[np.arange(count)], worlds).states[:, 0]
-        settings = runs.first_settings(self.question, worlds)
-        states = np.empty((copies, count, worlds, roots.shape[-1]))
+        first = runs[np.arange(runs.count // copies)]
+        roots, responses = self.follow(first, worlds).states[:, 0], self.responses(first, worlds)
+        settings, states = runs.first_settings(self.question, worlds), []
         for world, setting in enumerate(settings):
             kinetics = _batch(self.averages[world], setting, runs.count)
-            starts = kinetics.start.reshape(copies, count, -1)
+            starts = kinetics.start.reshape(copies, first.count, -1)
             moved = roots[:, world] + starts - starts[0]
             drifts = kinetics.flow(moved.reshape(runs.count, -1), jacobian=False).drift
-            drifts = drifts.reshape(moved.shape)
-            for rows, (linear,) in _linears(
-                self.averages[world : world + 1], [kinetics], roots[:, [world]]
-            ):
-                push = np.moveaxis((drifts - drifts[0])[:, rows][..., linear.independent], 0, -1)
-                moved[:, rows] -= np.moveaxis(
-                    linear.link @ np.linalg.solve(linear.jacobian, push), -1, 0
-                )
-            states[:, :, world] = moved
-        states = states.reshape(runs.count, 1, worlds, -1)
-        return Paths(self.equations, states, lambda _, world: settings[world])
+            pushes = np.moveaxis(drifts.reshape(moved.shape) - drifts[: first.count], 0, -1)
+            states.append(
+                (moved + np.moveaxis(responses[world] @ pushes, -1, 0)).reshape(runs.count, -1)
+            )
+        return Paths(self.equations, np.stack(states, 1)[:, None], lambda _, world: settings[world])
 
     def fluctuations(self, runs: Runs, worlds: int) -> list[Fluctuations]:
         paths = self.follow(runs, worlds)
@@ -132,14 +141,13 @@ def _batch(average: World, setting: Setting, count: int) -> Kinetics:
     return kinetics
 
 
-def _roots(average: World, setting: Setting, count: int) -> np.ndarray:
-    """Where each run's rate equations come to rest, as (run, species)."""
+def _roots(average: World, setting: Setting, count: int, near: np.ndarray | None) -> np.ndarray:
+    """Where each run's rate equations come to rest, as (run, species). ``near`` are guesses."""
     kinetics, steady = _batch(average, setting, count), average.steady
     roots, found = np.empty(kinetics.start.shape), np.zeros(count, bool)
     if has_one_state(average.equations):  # then any root will do, and no path is needed
-        guesses = kinetics.reduced(steady.live, steady.amounts).with_totals_of(
-            kinetics.start, steady.amounts
-        )
+        reduced = kinetics.reduced(steady.live, steady.amounts)
+        guesses = reduced.with_totals_of(kinetics.start, steady.amounts if near is None else near)
         roots, found = newton(kinetics, guesses, steady.live, steady.peaks)
     for horizon in HORIZONS:
         if not len(rows := np.flatnonzero(~found)):

@@ -1,10 +1,9 @@
 """Turns Gaussian draws into whole molecules with the same means and variances, and the right totals."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 DITHER_VARIANCE = 1 / 6  # what rounding at random adds
+WHOLE = 1e-6  # a number this near a whole one is that one
 TINY = 1e-12
 
 
@@ -19,13 +18,15 @@ def as_effects(
     mean: np.ndarray,
     variance: np.ndarray,
     deviation: np.ndarray,
-    one_signed: np.ndarray,
+    one_signed: bool,
     random: np.random.Generator,
 ) -> np.ndarray:
     """Gains less losses, each a count. An effect no wider than a Poisson count has one sign too."""
     sign, size = np.where(mean < 0, -1.0, 1.0), abs(mean)
-    against = (variance - size).clip(0) / 2 * ~one_signed
-    score, other = sign * deviation / np.sqrt(variance + TINY), random.standard_normal(mean.shape)
+    score = sign * deviation / np.sqrt(variance + TINY)
+    if one_signed or not (against := (variance - size).clip(0) / 2).any():
+        return sign * _counts(size, variance, score, random)
+    other = random.standard_normal(mean.shape)
     turn = np.sqrt(against / (variance + TINY))
     keep = np.sqrt(1 - turn**2)
     gains = _counts(size + against, variance - against, keep * score + turn * other, random)
@@ -36,15 +37,15 @@ def _counts(
     mean: np.ndarray, variance: np.ndarray, score: np.ndarray, random: np.random.Generator
 ) -> np.ndarray:
     """The square of a Gaussian that has this mean and variance, once it is rounded at random."""
-    rounding = np.where(mean < 0.5, mean * (1 - mean), 0.25).clip(max=DITHER_VARIANCE)
+    rounding = np.minimum(mean, DITHER_VARIANCE)
     variance = (variance - rounding).clip(0, 2 * mean**2)
     inner = variance / 2 / (mean + np.sqrt(mean**2 - variance / 2) + TINY)
     real = (np.sqrt((mean - inner).clip(0)) + np.sqrt(inner) * score) ** 2
-    return np.floor(real + random.uniform(1e-6, 1 - 1e-6, mean.shape))
+    return np.floor(real + random.uniform(WHOLE, 1 - WHOLE, mean.shape))
 
 
 def keep_totals(
-    amounts: np.ndarray, weights: Sequence[np.ndarray], totals: np.ndarray, movable: np.ndarray
+    amounts: np.ndarray, weights: np.ndarray, totals: np.ndarray, movable: np.ndarray
 ) -> None:
     """Makes up each total from its most plentiful movable form, in place.
 

@@ -29,7 +29,10 @@ LINEAR_RUNS = 20_000  # at a time, so that their arrays stay in the cache
 NOISE_SECONDS = 0.6  # nominal, for the anchors of one batch
 MOST_ANCHORS = 100  # of one cell
 SMALL_SECONDS = 0.02  # nominal; a cell always has a second anchor that costs less
-FEWEST_DRAWS = 50  # to infer factors and judge errors by, however few are asked for
+FEWEST_DRAWS, FEWEST_EXPANDED = (
+    50,
+    12,
+)  # to infer factors and judge errors by, however few are asked for
 NEARLY_ALL = 0.9  # of the draws; an effective number above it is not worth a remark
 COMPARED_TIMES = 8  # at which runs are compared, to find their anchors
 SURPRISING = (
@@ -57,8 +60,6 @@ class Batch:
 def own_draws(question: Question, noisy: bool) -> Answer:
     """Each world's draws, with or without reaction noise. A cell that would be off has no support."""
     asked = question.draws
-    if question.factors and not question.outset:
-        question = replace(question, draws=max(asked, FEWEST_DRAWS))
     support, objected = np.empty(question.seen.cells), []
 
     def pieces() -> Iterator[tuple[np.ndarray, list[Draws]]]:
@@ -91,16 +92,20 @@ def _in_groups(cells: int, size: float) -> list[np.ndarray]:
 
 def _batches(question: Question, noisy: bool) -> Iterator[tuple[np.ndarray, Batch]]:
     dynamics = dynamics_of(question)
-    count, is_seen = question.seen.cells * question.draws, bool(question.observed)
+    count, is_seen = (
+        question.seen.cells * max(question.draws, FEWEST_DRAWS),
+        bool(question.observed),
+    )
     if (
         isinstance(dynamics, AtRest)
         and question.factors
         and is_seen
         and count >= FEWEST_FOR_LAPLACE
     ):
+        question = replace(question, draws=max(question.draws, FEWEST_EXPANDED))
         readings = Readings(question, dynamics.times, noisy)
         laplace = Laplace(Abduction(question, dynamics, readings, noisy), dynamics)
-        if laplace.is_accurate():
+        if laplace.make_accurate():
             for cells in _in_groups(question.seen.cells, LINEAR_RUNS / question.draws):
                 own = question.about(cells)
                 runs, paths = laplace.draws(cells, question.draws, question.random)
@@ -108,9 +113,11 @@ def _batches(question: Question, noisy: bool) -> Iterator[tuple[np.ndarray, Batc
                 path_of = np.arange(runs.count)
                 yield (
                     cells,
-                    Batch(own, AtRest(own), runs, paths, path_of, support, laplace.anchors(cells)),
+                    Batch(own, dynamics, runs, paths, path_of, support, laplace.anchors(cells)),
                 )
             return
+    if question.factors and not question.outset:
+        question = replace(question, draws=max(question.draws, FEWEST_DRAWS))
     columns = sum(len(seen.values) for _, seen in question.earlier) + len(question.seen.values)
     entries = len(dynamics.times) * len(question.worlds) * len(question.factual.equations.changing)
     runs_at_once = min(MOST_RUNS, MOST_ENTRIES / max(entries, columns**2, 1))
@@ -171,14 +178,12 @@ def _answer(batch: Batch, noisy: bool) -> Answer:
     readings = Readings(question, batch.dynamics.times, noisy)
     states, cell_of = paths.states[batch.path_of], np.repeat(np.arange(cells), draws)
     expected = readings.expected(paths)[batch.path_of]
-    misfits = np.nansum(
-        (readings.values[cell_of] - expected) ** 2 / readings.variances[cell_of], -1
-    )
+    misfits = np.nansum((readings.values - expected[::draws]) ** 2 / readings.variances, -1)
     judgement = Judgement(question, noisy)
     if noisy or judgement.is_needed:
         noise, anchors, is_moved = _noise_of(batch, noisy)
         deviations, with_noise = noise.conditioned(readings, expected, cell_of, question.random)
-        misfits = with_noise if noisy else misfits
+        misfits = with_noise[::draws] if noisy else misfits
         for time, deviation in enumerate(deviations):
             means = states[:, time].copy()
             gaussian = (
@@ -197,7 +202,7 @@ def _answer(batch: Batch, noisy: bool) -> Answer:
     if not question.factors or question.outset:  # or else abduction has judged the readings
         least = SURPRISING if question.conditions and question.time is None else UNEXPLAINED
         counts = (~np.isnan(readings.values)).sum(-1).clip(1)
-        support = support * (special.chdtrc(counts, misfits[::draws]) > least)
+        support = support * (special.chdtrc(counts, misfits) > least)
     return judgement.passed(Answer(_by_name(batch, states), support))
 
 

@@ -10,7 +10,7 @@ from .accuracy import errors_of, errors_without_noise, lumpiness
 from .dynamics import Objection
 from .noise import Gaussian, Noise
 
-JUDGED_RUNS, FEWEST_JUDGED = 500, 30  # of a batch, and of each of its cells
+JUDGED_RUNS, FEWEST_JUDGED = 500, 12  # of a batch, and of each of its cells
 UNLIKE_THE_MODEL = "the readings are far from any that the model gives"
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..arrays import span
 from ..numerics.linear_course import joint
 from ..numerics.lyapunov import triangular_root
 from ..questions.draws import alike_rows
@@ -86,7 +87,7 @@ class Noise:
             np.isnan(readings.values),
         )
         for alike in alike_rows(missing):
-            rows, absent = np.flatnonzero(np.isin(cells, alike)), missing[alike[0]]
+            rows, absent = span(np.flatnonzero(np.isin(cells, alike))), missing[alike[0]]
             inverse = np.linalg.inv(without_missing(covariance, absent)) * np.outer(
                 ~absent, ~absent
             )

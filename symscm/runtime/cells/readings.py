@@ -39,6 +39,16 @@ class Readings:
             self.noise**2 + least**2 + ROUNDING * np.isin(self.names, [*counts]) + 1e-24
         )
 
+    def exact(self, time: int, runs: int) -> dict[int, np.ndarray]:
+        """The changing species that were read with no error at a time: by position, as (run,)."""
+        changing, each = self.equations.changing, runs // len(self.values)
+        columns = np.flatnonzero((self.times == time) & (self.noise == 0))
+        return {
+            changing.index(self.names[column]): np.repeat(self.values[:, column], each)
+            for column in columns
+            if self.names[column] in changing
+        }
+
     def expected(self, paths: Paths) -> np.ndarray:
         """On the deterministic paths, as (run, column)."""
         table = np.empty((len(paths.states), len(self.names)))

@@ -53,6 +53,12 @@ class Runs:
         states = tuple(map(some, self.states))
         return Runs(len(rows), some(self.factors), some(self.conditions), states)
 
+    def is_like(self, other: "Runs") -> bool:
+        own, others = (x.factors | x.conditions for x in (self, other))
+        return self.count == other.count and all(
+            np.array_equal(x, others.get(k)) for k, x in own.items()
+        )
+
     def given(self, question: Question) -> Actions:
         return merged(question.given, self.conditions)
 
