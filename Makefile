@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXAMPLES := mapk igf telegraph
 
-.PHONY: demo test lint wheel generated conformance calibration inference paper real_cells bench timings
+.PHONY: cells demo test lint wheel generated conformance calibration inference paper real_cells bench timings
 
 demo: .venv/ready
 	$(BIN)/symscm generate mapk -o generated
@@ -28,7 +28,7 @@ wheel:
 generated: .venv/ready
 	for name in $(EXAMPLES); do $(BIN)/symscm generate $$name -o generated || exit 1; done
 
-conformance inference paper real_cells timings: .venv/ready
+cells conformance inference paper real_cells timings: .venv/ready
 	$(BIN)/python -m benchmarks.$@
 
 calibration: .venv/ready
@@ -43,3 +43,4 @@ bench:
 	.venv-bench/bin/python -m benchmarks.simulators
 	.venv-bench/bin/python -m benchmarks.queries
 	.venv-bench/bin/python -m benchmarks.ode
+	.venv-bench/bin/python -m benchmarks.cells apoptosis

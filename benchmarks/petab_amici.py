@@ -15,7 +15,10 @@ from amici.importers.petab.v1 import import_petab_problem
 from amici.sim import sundials
 from amici.sim.sundials.petab.v1 import simulate_petab
 
-USUAL, TIGHT = (1e-8, 1e-12), (1e-11, 1e-15)  # relative and absolute; the first as in reference.json
+USUAL, TIGHT = (
+    (1e-8, 1e-12),
+    (1e-11, 1e-15),
+)  # relative and absolute; the first as in reference.json
 SECONDS_OF_TIMING = 1.0
 
 

@@ -180,9 +180,8 @@ class Counterfactual(Displayed):
         _, *times = self._labels
         table = np.empty((len(self.samples), *map(len, times), len(STATISTICS)))
         for at, name in enumerate(self.samples):
-            table[at] = _statistics(
-                *(np.nanmean(x, 0, keepdims=True) for x in self._pair(name)), level
-            )
+            samples, factual = (np.nanmean(x, 0, keepdims=True) for x in self._pair(name))
+            table[at] = _statistics(samples, factual, level)
         species = pd.Index(list(self.samples), name="species")
         index = pd.MultiIndex.from_product([species, *times]) if times else species
         return pd.DataFrame(table.reshape(len(index), -1), index, STATISTICS)

@@ -119,7 +119,7 @@ def _onward(question: Question, time: float, before: list[Draws]) -> Question:
 
 def _rekeyed(draws: Draws, own: Question, question: Question) -> Draws:
     """The factors, and what was wanted of a step's draws, by (name, time)."""
-    found = {name: draws[name] for name in question.factors if name in draws}
+    found: Draws = {name: draws[name] for name in question.factors if name in draws}
     times = (*own.reads, own.time) if own.time is not None else ()
     for time in (time for time in times if time in question.reads):
         for name in moving_names(question.factual.equations):

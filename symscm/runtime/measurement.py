@@ -57,12 +57,14 @@ def checked_measurements(equations: Equations, measurements: Any) -> dict[str, M
             raise unknown_name(each.of, "species or output", equations.readable)
         for role, least in (("scale", math.ulp(0)), ("noise", 0), ("background", -math.inf)):
             value = getattr(each, role)
-            if not (isinstance(value, numbers.Real) and least <= value and math.isfinite(value)):
+            if not (
+                isinstance(value, numbers.Real) and least <= float(value) and math.isfinite(value)
+            ):
                 raise SymscmError(
                     f"The {role} of column {column} is {value!r}. Give a positive scale, a noise of 0 "
                     "or more and a background, or let fit estimate them and ask fitted.counterfactual."
                 )
-        found[str(column)] = Measurement(**vars(each) | {"of": str(each.of)})
+        found[str(column)] = replace(Measurement(**vars(each)), of=str(each.of))
     return found
 
 

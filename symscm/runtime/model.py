@@ -112,8 +112,8 @@ class Model:
         _check_options(plan, time, start, reads, runs, inference, equations is not self.equations)
         check_fits((2, len(wanted), seen.cells, draws, max(len(reads), 1)))
         in_time = time is not None or bool(reads)
-        actions = (single_valued(by_names(each), in_time) for each in (given, do))
-        cases = Cases(equations, *actions, start, [each for _, each in sightings], conditions)
+        before, after = (single_valued(by_names(each), in_time) for each in (given, do))
+        cases = Cases(equations, before, after, start, [each for _, each in sightings], conditions)
         question = Question(
             (),
             seen,

@@ -73,7 +73,7 @@ class Abduction:
         weights = special.softmax(logs.clip(-1e300), -1)
         support = 1 / (weights**2).sum(-1)
         support *= self._explained(least) & (support >= FEWEST_EFFECTIVE * count)
-        picks = np.array([_resampled(own, count, random) for own in weights])
+        picks = np.array([resampled(own, count, random) for own in weights])
         return scores.reshape(origins.shape)[cells[:, None], picks], support
 
     def modes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -161,7 +161,7 @@ class Abduction:
             weights = special.softmax(-(1 / widths) @ ((gaps @ axes) ** 2).T / 2, -1)
             enough = 1 / (weights**2).sum(-1) >= min(1.5 * count, size / 2)
             chosen = enough.argmax() if enough.any() else -1
-            picks, width = _resampled(weights[chosen], count, random), widths[chosen]
+            picks, width = resampled(weights[chosen], count, random), widths[chosen]
             unexplained = np.sqrt(1 - 1 / width) * random.standard_normal((count, len(width)))
             origins.append(pool[picks])
             errors.append((gaps[picks] @ axes / width + unexplained) @ axes.T)
@@ -251,7 +251,7 @@ def _log_weights(
     return (misfit(widened) - misfits + sizes) / 2, misfits
 
 
-def _resampled(weights: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+def resampled(weights: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
     """Systematic resampling, which repeats as few as it can, in random order."""
     places = (np.arange(count) + random.random()) / count
     return random.permutation(weights.cumsum().searchsorted(places).clip(max=len(weights) - 1))

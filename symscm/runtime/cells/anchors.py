@@ -20,7 +20,7 @@ def anchors_among(
     _, firsts, counts = np.unique(cells, return_index=True, return_counts=True)
     if counts.max() <= most:
         return np.arange(len(cells)), np.arange(len(cells))
-    anchors, nearest = [], np.empty(len(cells), int)
+    anchors, nearest = list[int](), np.empty(len(cells), int)
     for first, count in zip(firsts, counts, strict=True):
         own = features[first : first + count]
         own = own - np.median(own, 0)

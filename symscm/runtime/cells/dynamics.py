@@ -51,7 +51,9 @@ class Objection(NamedTuple):
 class Dynamics(Protocol):
     """``worlds`` is how many of the question's worlds to follow."""
 
-    times: list[float]  # that matter, in order
+    @property
+    def times(self) -> list[float]:
+        """Those that matter, in order."""
 
     def follow(self, runs: Runs, worlds: int) -> Paths: ...
 

@@ -99,7 +99,7 @@ def objections_at_rest(question: Question, runs: Runs) -> list[Objection]:
     """From some of the runs, each looked into as a world of its own."""
     if has_one_state(question.factual.equations):
         return []
-    causes, has_others = [], False
+    causes, has_others = list[str](), False
     spread_out = np.random.default_rng(0).permutation(runs.count)
     for row in spread_out[:MOST_PROBES]:
         if len(causes) == FIRST_PROBES and not has_others and not any(causes):

@@ -50,7 +50,7 @@ class Leg:
         values |= zip(
             moving_names(self.equations), np.moveaxis(table[:, :, world], -1, 0), strict=True
         )
-        return replace(setting, values=values | {CLOCK: times})
+        return replace(setting, values=values | {CLOCK: times[None]})
 
     def kinetics(self, times: np.ndarray, table: np.ndarray) -> list[Kinetics]:
         worlds = range(len(self.settings))

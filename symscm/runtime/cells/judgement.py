@@ -72,7 +72,7 @@ class Judgement:
             cause = max(self.objections, key=lambda each: each.errors.max()).cause
             return replace(answer, support=support, objection=cause)
         order = np.argsort(-self.errors.max(0))
-        doubtful = names[order[is_off.any(0)[order]]].tolist()
+        doubtful = names[order[is_off[:, order].any(0)]].tolist()
         cause = (
             "the noise of {} is far from Gaussian"
             if self.noisy

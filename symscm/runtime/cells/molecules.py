@@ -53,9 +53,9 @@ class _Rounding:
         movable = np.repeat(free[:, None], amounts.shape[1], 1)
         for species, values in seen.items():
             movable[species] &= np.isnan(values)
-        followers = self._followers(world, weights, movable.all(-1))
+        followers = self._followers(world, weights, np.asarray(movable.all(-1)))
         shaped = movable.any(-1) & ~np.isin(np.arange(len(free)), [*followers.values()])
-        for species in np.flatnonzero(shaped & self.whole):
+        for species in np.flatnonzero(shaped & self.whole).tolist():
             amounts[species] = self._counts(world, species)
         for species, values in seen.items():
             amounts[species] = np.where(np.isnan(values), amounts[species], values)
@@ -63,7 +63,8 @@ class _Rounding:
         totals = weights @ (self.means[world] - self.means[0] * world)
         totals = (np.rint(totals) if self.whole else totals) + world * weights @ self.states[0]
         for total, species in followers.items():
-            amounts[species] = (amounts[species] + totals[total] - weights[total] @ amounts).clip(0)
+            amounts[species] = 0
+            amounts[species] = (totals[total] - weights[total] @ amounts).clip(0)
         others = ~np.isin(np.arange(len(weights)), [*followers])
         keep_totals(amounts.T, weights[others], totals[others].T, movable.T)
 

@@ -166,7 +166,7 @@ def _lag_mix(covariance: np.ndarray, of_lags: np.ndarray, velocities: np.ndarray
     """
     mix = np.zeros(covariance.shape)
     mix[:, :, 0] = 1
-    if mix.shape[1] > 1:
+    if covariance.shape[1] > 1:
         effect, lags = (
             covariance_with_effect(each)[:, 2].clip(0) for each in (covariance, of_lags)
         )

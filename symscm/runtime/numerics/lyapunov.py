@@ -76,7 +76,9 @@ def matrix_root(covariance: np.ndarray, scale: np.ndarray | None = None) -> np.n
 def triangular_root(covariance: np.ndarray) -> np.ndarray:
     """An R with R R' equal to each of some covariances, as (..., n, n). They may be singular."""
     scale = np.sqrt(covariance.diagonal(0, -2, -1).clip(1e-300))[..., None]
-    correlation = (covariance / scale / scale.mT).clip(-1, 1)
+    with np.errstate(over="ignore"):
+        correlation = covariance / scale / scale.mT
+    correlation[abs(correlation) > 1.001] = 0  # of a variance that is zero but for rounding
     diagonal = np.arange(covariance.shape[-1])
     for jitter in JITTERS:
         correlation[..., diagonal, diagonal] = 1 + jitter

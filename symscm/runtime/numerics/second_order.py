@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..expressions import COMPARISONS, STEP_FUNCTIONS
+from ..expressions import COMPARISONS, STEP_FUNCTIONS, Formula
 from .formulas import Formulas
 from .kinetics import Kinetics, Scatter, Stoichiometry
 
@@ -26,7 +26,8 @@ class _Hessians(NamedTuple):
 @functools.lru_cache(maxsize=64)
 def _hessians(parts: Stoichiometry) -> _Hessians:
     row = {name: at for at, name in enumerate(parts.species)}
-    found, curved = {}, set()
+    found: dict[tuple[int, int, int], Formula] = {}
+    curved: set[int] = set()
     for at, reaction in enumerate(parts.reactions):
         rate = parts.equations.formula(reaction.rate)
         read = sorted(row.keys() & rate.names)

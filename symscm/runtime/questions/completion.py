@@ -32,7 +32,7 @@ def keep_what_moves_alike(question: Question, drawn: Sequence[Draws]) -> None:
             has_begun = time is None or time >= parting
             alike = (
                 name
-                for name in equations.values | equations.outputs
+                for name in (*equations.values, *equations.outputs)
                 if name not in reached or not has_begun
             )
             keys = {name: question.key(name, time) for name in alike}

@@ -56,7 +56,7 @@ class Runs:
     def is_like(self, other: "Runs") -> bool:
         own, others = (x.factors | x.conditions for x in (self, other))
         return self.count == other.count and all(
-            np.array_equal(x, others.get(k)) for k, x in own.items()
+            np.array_equal(x, others.get(k, ())) for k, x in own.items()
         )
 
     def given(self, question: Question) -> Actions:
@@ -73,10 +73,10 @@ class Runs:
 
     def worlds_of(self, run: int, question: Question) -> tuple[World, ...]:
         """Those of one run, were `do` to act from the initial state."""
-        own = (
+        factors, conditions = (
             {k: x[run].item() for k, x in each.items()} for each in (self.factors, self.conditions)
         )
-        _, *actions = Runs(1, *own).stages(replace(question, start=None))[0]
+        _, *actions = Runs(1, factors, conditions).stages(replace(question, start=None))[0]
         return tuple(
             world_under(question.factual.equations, x) for x in actions[: len(question.worlds)]
         )

@@ -14,7 +14,7 @@ from ...questions.runs import Runs
 from ...questions.worlds import World
 from .costs import seconds_for_run
 from .ensembles import SNAPSHOTS_OF_A_RUN, Ensemble, at_equilibrium
-from .neighbours import ENOUGH_MATCHES, Neighbourhood
+from .neighbours import ENOUGH_MATCHES, Neighbourhood, by_likelihood
 from .rounding import round_runs
 from .runs import affordable_runs, new_cells, runs_in_time, with_readings
 
@@ -134,15 +134,12 @@ class _Snapshots:
         return int(min(USUAL_SECONDS / max(each, 1e-7), room))
 
     def readings(self) -> np.ndarray:
-        """The factual world, measured as the cells were, error included, as (snapshot, reading)."""
-        columns = self.question.seen_keys
-        exact = self.amounts[0, [self.names.index(key) for key in columns]].T
-        noise = np.array([seen.noise[name] for seen, name in columns.values()])
-        return (
-            exact + noise * self.question.random.standard_normal(exact.shape)
-            if noise.any()
-            else exact
-        )
+        """What was read of the cells, in the factual world and with no error, as (snapshot, reading)."""
+        return self.amounts[0, [self.names.index(key) for key in self.question.seen_keys]].T
+
+
+def _noise_of(question: Question) -> np.ndarray:
+    return np.array([seen.noise[name] for seen, name in question.seen_keys.values()])
 
 
 def _gather_matches(snapshots: _Snapshots, table: np.ndarray) -> None:
@@ -151,7 +148,7 @@ def _gather_matches(snapshots: _Snapshots, table: np.ndarray) -> None:
     affordable = snapshots.affordable()
     needs, wanted = [], min(WANTED_MATCHES, 2 * snapshots.question.draws)
     for values in table[:: len(table) // 50 + 1]:
-        present = ~np.isnan(values)
+        present = ~np.isnan(values) & (_noise_of(snapshots.question) == 0)
         matches = (readings[:, present] == values[present]).all(-1).sum()
         within_reach = matches * (have + affordable) >= min(ENOUGH_MATCHES, wanted) * have
         if FEWEST_TO_GO_BY <= matches < wanted and within_reach:
@@ -172,7 +169,9 @@ def _conditioned(question: Question, snapshots: _Snapshots) -> Answer:
     seen, draws, random = question.seen, question.draws, question.random
     table = np.transpose([own.values[name] for own, name in question.seen_keys.values()])
     _gather_matches(snapshots, table)
-    readings, amounts = snapshots.readings(), snapshots.amounts[:, : len(snapshots.answered)]
+    exact, noise = snapshots.readings(), _noise_of(question)
+    readings = exact + noise * random.standard_normal(exact.shape) if noise.any() else exact
+    amounts = snapshots.amounts[:, : len(snapshots.answered)]
     factors = np.isin(
         np.arange(amounts.shape[1]), [snapshots.names.index(x) for x in question.factors]
     )
@@ -184,12 +183,16 @@ def _conditioned(question: Question, snapshots: _Snapshots) -> Answer:
             present = ~np.isnan(table[cells[0]])
             neighbourhood = Neighbourhood(readings[:, present])
             for same in (cells[rows] for rows in alike_rows(table[cells])):
-                rows, offsets = neighbourhood.around(table[same[0], present])
-                support[same], adjusted[same], near = (
-                    len(rows),
-                    offsets is not None,
-                    amounts[..., rows],
-                )
+                values = table[same[0], present]
+                rows, offsets = neighbourhood.around(values)
+                support[same] = len(rows)
+                if noise[present].any():
+                    likely, size = by_likelihood(
+                        exact[:, present], values, noise[present], draws, random
+                    )
+                    if size >= max(len(rows), ENOUGH_MATCHES):
+                        rows, offsets, support[same] = likely, None, size
+                adjusted[same], near = offsets is not None, amounts[..., rows]
                 for cell in same:
                     result[:, :, cell] = _picked(near, offsets, draws, random)
                 progress.show(float(np.mean(support > 0)))

@@ -65,5 +65,5 @@ def with_readings(question: Question, worlds: list[Draws]) -> None:
     runs = next(iter(worlds[0].values())).shape[1]
     one = replace(question.about(np.zeros(1, int)), draws=runs)
     for time, seen in (*question.earlier, (question.time, question.seen)):
-        at_time = replace(one, reads=() if time == question.time else (time,))
+        at_time = replace(one, reads=() if time is None or time == question.time else (time,))
         add_constants_and_outputs(at_time, worlds[:1], list(seen.values))
