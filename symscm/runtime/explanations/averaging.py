@@ -9,7 +9,7 @@ from ..attempts import Piece, attempts
 from ..errors import SymscmError
 from ..memory import allocate
 from ..methods import auto, method_named
-from ..methods.protocol import LARGEST_ERROR, Method, Weighs
+from ..methods.protocol import LARGEST_ERROR, Method, TooCostlyError, Weighs
 from ..progress import Progress
 from ..questions.parts import independent_parts, restricted
 from ..questions.question import Draws, Question
@@ -22,6 +22,7 @@ from .weighing import Doubt, doubts
 ERROR_OF_AN_EXPLANATION = 2 * LARGEST_ERROR
 ERROR_FROM_A_PICK = 0.01  # or more, if it has so few of the draws that it moves their law less
 ROUGHEST = 0.3
+COSTLIEST_JUDGE = 2.0  # nominal seconds for one world; to weigh a cell takes some hundred of them
 
 
 def with_explanations(
@@ -58,7 +59,12 @@ def _doubts(question: Question, method: Method | None, prior: Prior | None) -> l
     if not isinstance(judge, Weighs):
         return []
     gaussian = judge is method_named("lna")
-    return doubts(judge, gaussian, question.factual, question.seen, prior, question.random)
+    try:
+        return doubts(judge, gaussian, question.factual, question.seen, prior, question.random)
+    except TooCostlyError:
+        if method:
+            raise
+        return []  # as where no method can weigh; runs then refuse a cell that they never resemble
 
 
 def _averaged(
@@ -117,7 +123,7 @@ def _judge(question: Question) -> Method | None:
     alone = replace(question, worlds=question.worlds[:1], mediators=frozenset())
     try:
         for choice in auto.choices(alone, ERROR_OF_AN_EXPLANATION):
-            if isinstance(choice.method, Weighs):
+            if isinstance(choice.method, Weighs) and choice.method.cost(alone) <= COSTLIEST_JUDGE:
                 return choice.method
     except SymscmError:
         pass  # the question itself is refused later, if it must be

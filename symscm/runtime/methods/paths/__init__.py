@@ -8,7 +8,13 @@ from ...questions.question import Answer, Question
 from ...questions.worlds import World
 from ..protocol import Fitness
 from .conditioning import FEWEST_SNAPSHOTS, conditioned_draws
-from .costs import FIRST_LOOK, seconds_at_rest, seconds_for_run, seconds_to_watch
+from .costs import (
+    FIRST_LOOK,
+    seconds_at_rest,
+    seconds_for_run,
+    seconds_in_other_states,
+    seconds_to_watch,
+)
 from .ensembles import FEWEST_RUNS, FEWEST_RUNS_FROM_REST, SNAPSHOTS_OF_A_RUN, starts_at_rest
 from .escapes import changes_unseen
 
@@ -58,7 +64,8 @@ def _seconds_to_settle(worlds: tuple[World, ...], runs: int, looks: int, from_re
     try:
         if from_rest:
             return runs * seconds_at_rest(worlds, looks * FIRST_LOOK)
-        return runs * looks * seconds_for_run(worlds) + seconds_to_watch(worlds, runs)
+        each = max(seconds_for_run(worlds), seconds_in_other_states(worlds))
+        return runs * looks * each + seconds_to_watch(worlds, runs)
     except NoEquilibriumError:
         return 0.0  # only the runs themselves can tell, and they stop at their own limit
 

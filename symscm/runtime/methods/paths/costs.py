@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...equations import Equations
+from ...numerics.fates import doubtful_fate
 from ...numerics.ode import solve
 from ...questions.worlds import World
-from .escapes import ways_out_of
+from .escapes import has_linear_noise, ways_out_of
 
 # Nominal seconds for an event, fitted to the simulator's benchmark: a part for the step, a part for
 # each rate that lanes evaluate, and the cost in the tree, which holds for any large network.
@@ -50,6 +51,16 @@ def seconds_at_rest(worlds: Sequence[World], relaxations: float) -> float:
     begin = max(world.steady.settling_time for world in worlds)
     end = begin + relaxations / min(world.steady.relaxation_rate for world in worlds)
     return seconds_for_run(worlds, end) - seconds_for_run(worlds, begin)
+
+
+def seconds_in_other_states(worlds: Sequence[World]) -> float:
+    """Of one run that chance takes to the busiest of the other stable states, if it may."""
+    events = 0.0
+    for world in filter(has_linear_noise, worlds):
+        if world.other_states and doubtful_fate(world.linear, world.other_states):
+            rates = abs(world.kinetics.rates(np.array(world.other_states)))
+            events += (rates @ world.kinetics.parts.noisy).max() * world.burn_in
+    return events * seconds_for_event(worlds[0].equations)
 
 
 def seconds_to_watch(worlds: Sequence[World], runs: int) -> float:
