@@ -22,8 +22,8 @@ SETTINGS = [
 
 TRAIL = CORPORA / "biomodels-dynamic" / "BIOMD0000000220.xml"
 HOUR = 3600
-SEEN_AT, START, READ = [1.5 * HOUR, 2 * HOUR], 3 * HOUR, np.linspace(2, 12, 41) * HOUR
-INHIBITED, INHIBITION, NOISE = ("k5", "k10"), 0.001, 0.1
+SEEN_AT, START, READ = [1.5 * HOUR, 2 * HOUR], 2.5 * HOUR, np.linspace(2, 8, 37) * HOUR
+INHIBITED, INHIBITION, NOISE = ("k5", "k10"), 0.01, 0.1
 DEATH = symscm.FirstCrossing("CPARP", above=3e5)
 
 

@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC_FILES = [
     CORPORA / "biomodels" / "BIOMD0000000448.xml",
+    CORPORA / "biomodels-dynamic" / "BIOMD0000000220.xml",
     CORPORA / "sachs" / "sachs_9_conditions.csv",
 ]
 
