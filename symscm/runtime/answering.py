@@ -1,6 +1,5 @@
 """Takes one question through its stages: parts, stable states, explanations, and then a method."""
 
-import itertools
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from .cells.history import by_reachable_state
 from .courses import through_reads
-from .errors import SymscmError, listing, warn
+from .errors import SymscmError
 from .explanations.averaging import with_explanations
 from .explanations.prior import Prior
 from .methods import auto, method_named
@@ -17,11 +16,12 @@ from .methods.paths.ensembles import time_of_equilibrium
 from .methods.protocol import Method
 from .numerics.last_event import changed_by_time
 from .questions.completion import complete
-from .questions.draws import fill_in, joined
+from .questions.draws import fill_in, joined, only
 from .questions.events import after_events, ends_surely
 from .questions.history import by_stable_state
 from .questions.parts import independent_parts, restricted, upstream_parts
 from .questions.question import Draws, Question
+from .unanswered import blank_doubtful, leave_open
 from .verdicts import Outcome, Verdict
 
 SLOWER = 10  # than the average cell, to come to rest; a slower one is rare
@@ -47,7 +47,7 @@ class Plan:
             worlds, verdicts = self._part(question)
         else:
             worlds, verdicts = self._in_parts(question)
-        _blank_doubtful(worlds, verdicts)
+        blank_doubtful(worlds, verdicts)
         if question.by_run or question.reads or question.free_factors:
             complete(question, worlds, equations.readable if wanted is None else list(wanted))
         else:
@@ -74,10 +74,10 @@ class Plan:
                 drawn, how = self._upstream(own)
             kept = {*part, *own.factual.equations.outputs, *own.factors}
             for whole, some in zip(worlds, [*drawn, drawn[-1]], strict=False):
-                whole |= some if own is question else _only(some, kept)
+                whole |= some if own is question else only(some, kept)
             verdicts += how
         if failures:
-            _leave_open(question, worlds, failures[0], bool(verdicts))
+            leave_open(question, worlds, failures[0], bool(verdicts))
         return worlds, verdicts or [
             Verdict(np.arange(question.seen.cells), "lna", "nothing changes", question.draws)
         ]
@@ -110,7 +110,7 @@ class Plan:
                 drawn, verdicts = self._part(own := restricted(question, part))
             except NoMethodError:
                 continue
-            return [_only(world, {*part, *own.factors}) for world in drawn], verdicts
+            return [only(world, {*part, *own.factors}) for world in drawn], verdicts
         return [{} for _ in question.worlds], []
 
     def _part(self, question: Question) -> tuple[list[Draws], list[Verdict]]:
@@ -135,35 +135,3 @@ class Plan:
         if refusal and not Outcome(worlds, question.seen.cells, verdicts).support.any():
             raise refusal
         return worlds, verdicts
-
-
-def _only(draws: Draws, names: Collection[str]) -> Draws:
-    return {
-        key: x for key, x in draws.items() if (key[0] if isinstance(key, tuple) else key) in names
-    }
-
-
-def _blank_doubtful(worlds: list[Draws], verdicts: list[Verdict]) -> None:
-    """What no method gets right does not take the rest with it: its draws are NaN."""
-    doubted = [each for each in verdicts if each.doubtful and each.refusal]
-    for verdict, world in itertools.product(doubted, worlds):
-        for key, values in _only(world, verdict.doubtful).items():
-            world[key] = values.astype(float)
-            world[key][verdict.cells if len(values) > 1 else 0] = np.nan
-    if doubted:
-        names = sorted(frozenset().union(*(each.doubtful for each in doubted)))
-        warn(f"The draws of {listing(names, 5)} are NaN. {doubted[0].refusal}")
-
-
-def _leave_open(
-    question: Question, worlds: list[Draws], refusal: NoMethodError, answered: bool
-) -> None:
-    """What is too costly does not take the rest with it: its draws are NaN."""
-    changing = question.factual.equations.changing
-    missing = [name for name in changing if not _only(worlds[0], {name})]
-    if not answered:
-        raise refusal
-    warn(f"The draws of {listing(missing, 5)} are NaN. {refusal}")
-    for world in worlds:
-        keys = [(name, time) for name in missing for time in question.reads] or missing
-        world |= dict.fromkeys(keys, np.full((1, 1), np.nan))

@@ -1,42 +1,36 @@
 """One network's samples and counterfactuals. The library and scm.py both ask here."""
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .answering import Plan
 from .arrays import stack
-from .cells.judgement import remedy_for
+from .conditions import by_cases, chosen
 from .equations import Equations
 from .errors import (
-    NoEquilibriumError,
     SymscmError,
     check_count,
-    listing,
     random_generator,
     unknown_name,
-    warn,
 )
 from .explanations.prior import Prior
 from .interventions import Do, by_names, single_valued
 from .measurement import Measurement, as_observed, checked_measurements
 from .memory import check_fits
 from .methods import method_named, method_names
-from .methods.auto import NoMethodError
 from .methods.protocol import Weighs
 from .observations import Noise, Observations
-from .questions.cases import Case, Cases
-from .questions.draws import joined
+from .questions.cases import Cases
 from .questions.question import Draws, Question
 from .questions.sightings import check_time, checked_times, read_sightings
 from .questions.worlds import World, world_under
-from .verdicts import Outcome, Verdict
+from .unanswered import without_unsupported
+from .verdicts import Outcome
 
 DOUBTING_METHODS = ("auto", "lna")  # by default the others take the model as it stands
-BATCHING_METHODS = ("lna", "ode")  # they take cells that each have their own inputs
 
 
 @dataclass(frozen=True)
@@ -71,10 +65,9 @@ class Model:
             given=world.actions,
         )
         worlds, verdicts = plan.answer(question, None if species is None else wanted)
-        factors = _chosen(worlds[0], list(question.free_factors))
-        return _without_unsupported(
-            Outcome([_chosen(worlds[0], wanted)], 1, verdicts, factors), plan
-        )
+        factors = chosen(worlds[0], list(question.free_factors))
+        outcome = Outcome([chosen(worlds[0], wanted)], 1, verdicts, factors)
+        return without_unsupported(outcome, plan.method is None)
 
     def counterfactual(
         self,
@@ -112,6 +105,11 @@ class Model:
         _check_options(plan, time, start, reads, runs, inference, equations is not self.equations)
         check_fits((2, len(wanted), seen.cells, draws, max(len(reads), 1)))
         in_time = time is not None or bool(reads)
+        if prior is not None and prior.as_it_stands < 1 and (in_time or equations.variation):
+            raise SymscmError(
+                "A question in time, or about cells that vary, weighs no explanations. Leave prior "
+                "out, and declare what may differ with network.with_variation."
+            )
         before, after = (single_valued(by_names(each), in_time) for each in (given, do))
         cases = Cases(equations, before, after, start, [each for _, each in sightings], conditions)
         question = Question(
@@ -131,14 +129,15 @@ class Model:
         )
         keys = [(name, when) for name in wanted for when in reads] or wanted
         asked = None if species is None else wanted
-        worlds, verdicts = _by_cases(plan, question, cases, asked, [*keys, *equations.variation])
+        worlds, verdicts = by_cases(plan, question, cases, asked, [*keys, *equations.variation])
         factors = {
             name: worlds[0][name]
             for name in equations.variation
             if not np.isnan(worlds[0][name]).all()
         }
         worlds = [_along_time(world, wanted, reads) for world in worlds]
-        return _without_unsupported(Outcome(worlds, seen.cells, verdicts, factors, sightings), plan)
+        outcome = Outcome(worlds, seen.cells, verdicts, factors, sightings)
+        return without_unsupported(outcome, plan.method is None)
 
     def names(self, species: Iterable[Any] | None) -> list[str]:
         """Some species and outputs by name, checked; by default all."""
@@ -152,47 +151,9 @@ class Model:
         return names
 
 
-def _by_cases(
-    plan: Plan, question: Question, cases: Cases, wanted: list[str] | None, keys: list[Any]
-) -> tuple[list[Draws], list[Verdict]]:
-    """Cells with their own levels are answered together where that is right, and the rest apart."""
-    verdicts: list[Verdict] = []
-    unanswered = np.ones(question.seen.cells, bool)
-
-    def answer(case: Case) -> Outcome:
-        own = replace(question.about(case.cells), worlds=case.worlds, given=case.given, do=case.do)
-        drawn, how = plan.answer(replace(own, conditions=case.conditions), wanted)
-        return Outcome([_chosen(world, keys) for world in drawn], len(case.cells), how)
-
-    def pieces() -> Iterator[tuple[np.ndarray, list[Draws]]]:
-        can_batch = not question.mediators and (
-            not plan.method or plan.method.name in BATCHING_METHODS
-        )
-        for case in cases.batches() if can_batch else ():
-            with contextlib.suppress(NoMethodError, NoEquilibriumError):
-                outcome = answer(case)
-                unanswered[case.cells] = outcome.support == 0
-                how = outcome.without(np.flatnonzero(outcome.support == 0))
-                verdicts.extend(replace(each, cells=case.cells[each.cells]) for each in how)
-                yield case.cells, outcome.worlds
-        for case in cases.one_by_one(np.flatnonzero(unanswered)):
-            outcome = answer(case)
-            verdicts.extend(
-                replace(each, cells=case.cells[each.cells]) for each in outcome.verdicts
-            )
-            yield case.cells, outcome.worlds
-
-    return list(joined(pieces(), question.seen.cells, question.draws)), verdicts
-
-
-def _chosen(amounts: Draws, keys: Iterable[Any]) -> Draws:
-    """An output that goes on following time has no value at equilibrium."""
-    return {key: amounts.get(key, np.full((1, 1), np.nan)) for key in keys}
-
-
 def _along_time(amounts: Draws, names: list[str], reads: tuple[float, ...]) -> Draws:
     if not reads:
-        return _chosen(amounts, names)
+        return chosen(amounts, names)
     return {name: stack([amounts[name, time] for time in reads]) for name in names}
 
 
@@ -241,30 +202,3 @@ def _check_options(
         raise SymscmError(
             "The paper's SCM describes an equilibrium. Leave method out with time, start, read or path."
         )
-
-
-def _without_unsupported(outcome: Outcome, plan: Plan) -> Outcome:
-    """A cell that no run resembles gets no answer. Under `auto`, the other cells still get theirs."""
-    unsupported = np.flatnonzero(outcome.support == 0)
-    if not len(unsupported):
-        return outcome
-    cause = (
-        f"Too few simulated runs resemble cell {listing(unsupported, 5)} to support an answer. "
-        "Raise runs=, give noise=, or use method='master' where molecules are few."
-    )
-    lacking = (each for each in outcome.verdicts if np.any(each.support == 0))
-    if verdict := next((each for each in lacking if each.objection), None):
-        why = (
-            verdict.refusal
-            or f"The method {verdict.method} fails, as {verdict.objection}. {remedy_for(verdict.objection)}"
-        )
-        cause = f"Cell {listing(unsupported, 5)} has no answer. {why}"
-    if plan.method or len(unsupported) == outcome.cells:
-        raise SymscmError(cause)
-    warn(f"Their draws are NaN: {cause}")
-    blank = np.where(outcome.support == 0, np.nan, 0)[:, None]
-    *worlds, factors = (
-        {name: (values.T + blank.T).T for name, values in world.items()}
-        for world in (*outcome.worlds, outcome.factors)
-    )
-    return replace(outcome, worlds=worlds, factors=factors)

@@ -2,7 +2,8 @@
 
 import math
 
-from ..cells.draws import dynamics_of, own_draws
+from ..cells.batches import dynamics_of
+from ..cells.draws import own_draws
 from ..errors import SymscmError
 from ..progress import waiting
 from ..questions.question import Answer, Question

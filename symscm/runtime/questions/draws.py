@@ -1,7 +1,7 @@
 """Draws by name. What is the same in every cell or in every draw is stored once."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -16,6 +16,13 @@ from .worlds import World
 def compact(values: np.ndarray) -> np.ndarray:
     """A broadcast array without its repeats."""
     return values[tuple(slice(None if stride else 1) for stride in values.strides)]
+
+
+def only(draws: Draws, names: Collection[str]) -> Draws:
+    """Those of some names, at any time."""
+    return {
+        key: x for key, x in draws.items() if (key[0] if isinstance(key, tuple) else key) in names
+    }
 
 
 def by_name(world: World, changing: np.ndarray) -> Draws:

@@ -155,6 +155,8 @@ def test_a_table_with_time_and_cell_is_the_same_question(model, tmp_path):
         ({"X": 900}, {"time": 1, "read": [float("nan")]}, "increasing order"),
         ({"X": 900}, {"time": 1, "start": 2}, "Give later times with read="),
         ({"X": 1e6}, {"time": 1, "method": "lna"}, "far from any that the model gives"),
+        ({"X": 1400}, {"read": [1], "method": "lna"}, "far from any that the model gives"),
+        ({"X": 900}, {"time": 1, "prior": symscm.Prior()}, "weighs no explanations"),
         ({"X": [900, 1200], "time": [1, 2]}, {}, "Add a column cell"),
         ({"X": [9, 12], "time": [1, 1], "cell": [0, 0]}, {}, "two rows for time 1"),
         ({"X": [1290, 1750]}, {"time": [1, 2], "method": "master"}, "one time only"),

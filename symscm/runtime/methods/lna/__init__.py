@@ -2,8 +2,11 @@
 
 import numpy as np
 
+from ...cells.abduction import UNEXPLAINED
 from ...cells.accuracy import unsupported_construct
-from ...cells.draws import dynamics_of, own_draws
+from ...cells.batches import dynamics_of
+from ...cells.draws import own_draws
+from ...cells.judgement import UNLIKE_THE_MODEL
 from ...errors import NoEquilibriumError, SymscmError
 from ...observations import Observations
 from ...progress import waiting
@@ -47,8 +50,14 @@ class LinearNoiseMethod:
             raise SymscmError(
                 "With method='lna', start= needs read= or time=. Or leave method out."
             )
-        if not question.by_run:
+        if not question.by_run and (len(question.worlds) > 1 or question.seen.is_empty):
             return Answer(gaussian_draws(question))
+        if not question.by_run:  # the cells go on in time, where no explanations are weighed
+            is_explained = self.tail_probability(question.factual, question.seen) > UNEXPLAINED
+            objection = "" if is_explained.all() else UNLIKE_THE_MODEL
+            return Answer(
+                gaussian_draws(question), question.draws * is_explained, objection=objection
+            )
         if (fitness := _fitness_by_run(question)).error == 1:
             raise SymscmError(f"The method lna fails, as {fitness.reason}. Leave method out.")
         return own_draws(question, noisy=True)
