@@ -81,7 +81,8 @@ def held_out():
     rows = {}
     for do, own in treatments(fitted, cells):
         times = np.unique(own["time"])
-        drawn = fitted.sample(20_000, do, times=times, before={k: do[k] for k in EFFECTS}, seed=0)
+        before = {name: do[name] for name in EFFECTS}
+        drawn = fitted.sample(20_000, do, 0, times=times, before=before, at_optimum=True)
         for when, counts in own.groupby("time")["M"]:
             predicted = drawn.loc[drawn["time"] == when, "M"]
             distance = stats.ks_2samp(counts, predicted).statistic

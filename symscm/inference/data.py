@@ -170,7 +170,11 @@ def read_cells(
     for column in columns:
         is_exact = not experiment.means or column in errors
         used[column] = declared.get(column, Measurement(column, 1.0, 0.0 if is_exact else None))
-    readings = [readings_of(network, table[column], used[column]) for column in columns]
+    signed = {symbol.name for symbol in (*network.outputs, *network.continuous)}
+    readings = [
+        _readings(table[column], each, not (experiment.means or each.of in signed))
+        for column, each in used.items()
+    ]
     times = _times(table, experiment)
     conditions, condition_of = _conditions(network, table, settable, experiment)
     replicates, replicate_of = np.unique(_labels(table, REPLICATE), return_inverse=True)
@@ -200,9 +204,12 @@ def _checked_measurements(
         if measurement.of not in readable:
             raise unknown_name(measurement.of, "species or output", readable)
         scale, noise = measurement.scale, measurement.noise
-        if not ((scale is None or scale > 0) and (noise is None or noise >= 0)):
+        given = [x for x in (scale, noise, measurement.background) if x is not None]
+        is_finite = all(isinstance(x, numbers.Real) and math.isfinite(x) for x in given)
+        if not (is_finite and (scale is None or scale > 0) and (noise is None or noise >= 0)):
             raise SymscmError(
-                f"The measurement {column} needs a positive scale and a noise of 0 or more."
+                f"The measurement {column} needs a positive scale, a noise of 0 or more and a "
+                "finite background. Give those, or None to fit one."
             )
         if measurement.log and (measurement.background or 0) < 0:
             raise SymscmError(f"The logarithm {column} needs a background of 0 or more.")
@@ -310,19 +317,14 @@ def _cell_numbers(table: pd.DataFrame, samples: np.ndarray) -> np.ndarray:
     return keys.groupby([CONDITION, REPLICATE, CELL], sort=False).ngroup().to_numpy()
 
 
-def readings_of(network: Network, column: pd.Series, measurement: Measurement) -> np.ndarray:
+def _readings(column: pd.Series, measurement: Measurement, is_count: bool) -> np.ndarray:
     """The column as it is modelled: its logarithm, if the measurement says so."""
     values = column.to_numpy(dtype=float)
-    signed = {symbol.name for symbol in (*network.outputs, *network.continuous)}
     wrong, fault = np.isinf(values), "is no count"
-    if measurement.log:
-        wrong, fault = wrong | (values <= 0), "has no logarithm"
-    if (
-        measurement.noise == 0
-        and measurement.background is not None
-        and measurement.of not in signed
-    ):
+    if is_count and measurement.noise == 0 and measurement.background is not None:
         wrong |= values < measurement.background
+    if measurement.log and (values <= 0).any():
+        wrong, fault = values <= 0, "has no logarithm"
     if wrong.any():
         raise SymscmError(
             f"Cell {column.index[wrong.argmax()]}, column {column.name}: {values[wrong][0]:g} "

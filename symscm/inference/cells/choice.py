@@ -13,7 +13,7 @@ import numpy as np
 from symscm.inference.cells.course import CellTerm, Course, Readings, Sample
 from symscm.inference.cells.exact import SAME_VALUE, ExactLaw, ExactTerm
 from symscm.inference.cells.gaussian import GAUSSIAN, MOMENTS, ODE, GaussianLaw, GaussianTerm
-from symscm.inference.cells.linear import Linearised, NoiselessCourse
+from symscm.inference.cells.linear import Linearised
 from symscm.inference.cells.master import MasterCourse, MasterLaw
 from symscm.inference.cells.quadrature import Rule, rules
 from symscm.inference.cells.readout import Readout
@@ -63,11 +63,10 @@ class Candidates:
         """Where reaction noise is lost in that of the readings, this is the rate equations' one."""
         if self.moment_fault:
             return None
-        if self._course is not None and isinstance(self._course, NoiselessCourse):
-            return list(self._gaussian_terms(self._course, ODE))
-        if self._course is None or self.readout.factors or self._shape_fault:
+        if not self._is_noiseless and (self.readout.factors or self._shape_fault):
             return None
-        return list(self._gaussian_terms(self._course, GAUSSIAN))
+        method = ODE if self._is_noiseless else GAUSSIAN
+        return self._course and list(self._gaussian_terms(self._course, method))
 
     def moments(self) -> Terms | None:
         """The Gaussian likelihood still finds the rates where only its two moments are right."""
@@ -115,7 +114,7 @@ class Candidates:
         can_be_run = self.can_be_run and not readout.needs_some.any()
         if can_be_run and count * self.firings <= QUICK_EVENTS:
             amounts = simulated_amounts(readout, times, point, count, random)
-        elif not (self.moment_fault or self._shape_fault):
+        elif self._is_noiseless or not (self.moment_fault or self._shape_fault):
             amounts = self._gaussian_amounts(count, random)
         elif terms := self.slowly_exact():
             return np.stack([term.draw(point, count, random) for term in terms], 1)
@@ -181,6 +180,11 @@ class Candidates:
     def _fewest_kinds(self) -> int:
         """Of cells, in an exact mixture: fewer would never give its shape."""
         return 5 ** len(self.readout.factors)
+
+    @property
+    def _is_noiseless(self) -> bool:
+        """Whether the rate equations give each reading to well within the noise of its measurement."""
+        return False
 
     @property
     def _solves(self) -> float:

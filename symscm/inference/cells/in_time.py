@@ -57,16 +57,10 @@ class TimedCandidates(Candidates):
     @cached_property
     def _along_path(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The amounts, the shifts of their means, and their sds, each as (waypoint, species)."""
-        rows = [
-            (
-                each.state[0],
-                each.spread.shift[0],
-                each.spread.covariance[0].diagonal().clip(0) ** 0.5,
-            )
-            for each in self._waypoints
-        ]
-        amounts, shifts, sds = np.nan_to_num(np.swapaxes(rows, 0, 1), nan=np.inf)
-        return amounts, shifts, sds
+        amounts = np.array([each.state[0] for each in self._waypoints])
+        shifts = np.array([each.spread.shift[0] for each in self._waypoints])
+        variances = np.array([each.spread.covariance[0].diagonal() for each in self._waypoints])
+        return amounts, shifts, np.sqrt(np.nan_to_num(variances, nan=np.inf).clip(0))
 
     @cached_property
     def _start(self) -> RestingCandidates | None:
@@ -84,7 +78,6 @@ class TimedCandidates(Candidates):
 
     @cached_property
     def _is_noiseless(self) -> bool:
-        """Whether the rate equations give each reading to well within the noise of its measurement."""
         readout, points = self.readout, self.point[None]
         if not readout.is_noisy.all():
             return False
@@ -142,7 +135,8 @@ class TimedCandidates(Candidates):
         if short.any():
             return f"{listing(np.array(readout.species)[short], 3)} may run out"
         may_switch = shift > SAFE_SHIFT and not has_one_state(readout.equations)
-        if may_switch or 2 * shift**2 > self.tolerated_variance_error:
+        share = self.intrinsic_shares.max() if readout.factors else 1.0  # that the error is part of
+        if may_switch or 2 * shift**2 * share > self.tolerated_variance_error:
             return f"the fluctuations of {species} are far from linear"
         error, column = self._column_error
         if error > self.tolerated_variance_error:

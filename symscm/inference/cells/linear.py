@@ -34,9 +34,7 @@ FINE_GRID = np.union1d(np.linspace(0, 1, 33), 0.7 ** np.arange(10, 20))
 # A fast species has the variance of the middle of the last step, so that step is halved a few times.
 LAST_HALVINGS = 2
 SCARCE = 1e-2  # of its peak; changes of a smaller amount or rate need no steps of their own
-MOST_ENTRIES = (
-    30_000  # of the matrices of the steps that are taken together; they stay in the cache
-)
+MOST_ENTRIES = 30_000  # of the matrices of the steps that are taken together, to fit the cache
 NUDGE = 1e-4  # relative, of an amount, to see where an action moves it
 
 
@@ -184,10 +182,8 @@ class LinearCourse(Course[Linearised]):
                     yield Waypoint(True, values, states[grid[at]], spread)
                     spread = spread._replace(onward=identity)
                 if at < len(middles):
-                    state, (propagator, covariance, push, firings) = (
-                        states[middles[at]],
-                        next(steps),
-                    )
+                    propagator, covariance, push, firings = next(steps)
+                    state = states[middles[at]]
                     shift = (propagator @ spread.shift[..., None] + push)[..., 0]
                     spread = _Spread(shift, covariance, propagator @ spread.onward)
                     yield Waypoint(False, setting.values, state, spread, firings)

@@ -39,7 +39,8 @@ from symscm.runtime.numerics.stable_states import has_one_state
 
 MOST_CONDITIONS_TO_ENUMERATE = 20  # beyond, the Gaussian likelihood is used wherever it holds
 FEWEST_UNDER_LOG = 2.0  # with a smaller mean, one cell in seven or more would have no logarithm
-MOST_TRACK_READINGS = 1000  # distinct times, times columns: the side of their covariance matrix
+# In one condition. For tracks it is times by columns, which is the side of their covariance matrix.
+MOST_TIMES = 1000
 SAME_VARIATION = 0.2  # a CV may rise by this share before its quadrature is checked again
 DARKEST = 0.05  # the share of the cells that are taken to show only a background, as a first guess
 
@@ -286,18 +287,18 @@ def _sample(readout: Readout, cells: np.ndarray, times: np.ndarray, readings: np
     """From the cell, the time and the readings of each record."""
     distinct, time_of = np.unique(times, return_inverse=True)
     is_single = np.bincount(cells)[cells] == 1
+    columns = 1 if is_single.all() else readings.shape[1]
+    if len(distinct) * columns > MOST_TIMES:
+        raise SymscmError(
+            f"The cells of one condition are read at {len(distinct):,} distinct times, and the limit "
+            f"for these columns is {MOST_TIMES // columns:,}. Round the times to a common grid."
+        )
     snapshots = {}
     for at in np.unique(time_of[is_single]).tolist():
         own = is_single & (time_of == at)
         snapshots[at] = Readings(cells[own], readings[own])
     if is_single.all():
         return Sample(readout, distinct, snapshots)
-    if len(distinct) * readings.shape[1] > MOST_TRACK_READINGS:
-        raise SymscmError(
-            f"Cells of one condition are followed over {len(distinct):,} distinct times, in "
-            f"{readings.shape[1]} column(s), and the limit is {MOST_TRACK_READINGS:,} for their "
-            "product. Round the times to a common grid, or keep fewer."
-        )
     rows, row_of = np.unique(cells[~is_single], return_inverse=True)
     tracks = np.full((len(rows), len(distinct), readings.shape[1]), np.nan)
     tracks[row_of, time_of[~is_single]] = readings[~is_single]
