@@ -59,8 +59,8 @@ def fitted_to(added):
     doses, blocked = read("Dusp1Data.csv"), read("DUSP1_predict_data_DUSP1_TPL_031224.csv")
     seen = blocked[blocked["added"].isna() | blocked["added"].isin(added)]
     data = [
-        symscm.Experiment(doses[["Dex", "time", "M"]], before={}),
-        symscm.Experiment(seen, before={}, effects=EFFECTS),
+        symscm.Experiment(doses[["Dex", "time", "M"]], before={}, likelihood="exact"),
+        symscm.Experiment(seen, before={}, effects=EFFECTS, likelihood="exact"),
     ]
     began = time.process_time()
     fitted = symscm.fit(network, data, 0, free=FREE)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
+from symscm.inference.cells.choice import BY_NAME
 from symscm.inference.cells.table import CellTable
 from symscm.inference.data import Cells, Experiment, Source, read_cells
 from symscm.inference.means.measured import means_table
 from symscm.inference.tables import Table
 from symscm.network import Network
-from symscm.runtime.errors import SymscmError
+from symscm.runtime.errors import SymscmError, unknown_name
 from symscm.runtime.measurement import Measurement
 
 Data: TypeAlias = Source | Experiment | Sequence[Source | Experiment]
@@ -25,13 +26,17 @@ def read_tables(
         raise SymscmError("The list of data is empty. Give one table or more.")
     found = [read_cells(network, source, measurements) for source in sources]
     _check_columns(found, measurements or {})
-    return [
-        _means(cells) if isinstance(source, Experiment) and source.means else CellTable(cells)
-        for source, cells in zip(sources, found, strict=True)
-    ]
+    return [_table(source, cells) for source, cells in zip(sources, found, strict=True)]
 
 
-def _means(cells: Cells) -> Table:
+def _table(source: Source | Experiment, cells: Cells) -> Table:
+    experiment = source if isinstance(source, Experiment) else Experiment(source)
+    if experiment.likelihood not in BY_NAME:
+        raise unknown_name(experiment.likelihood, "likelihood", BY_NAME)
+    if not experiment.means:
+        return CellTable(cells, BY_NAME[experiment.likelihood])
+    if experiment.likelihood != "auto":
+        raise SymscmError("Means follow the rate equations. Leave likelihood= out.")
     return means_table(
         cells.measurements,
         cells.conditions,

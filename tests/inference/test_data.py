@@ -68,6 +68,12 @@ def test_a_file_gives_cells_conditions_and_replicates(model, tmp_path):
         ({}, {"effects": {"k": 0.2}}, "no column replicate"),
         ({"replicate": [1, 2]}, {"effects": {"X": 0.2}}, "may differ between replicates"),
         ({"replicate": [1, 2]}, {"effects": {"k": -1}}, "coefficient of variation"),
+        ({}, {"likelihood": "master"}, "likelihood"),
+        (
+            {"time": [1, 2], "cell": [7, 7]},
+            {"likelihood": "exact"},
+            "does not hold.*several readings",
+        ),
         ({"sem": [1, 2]}, {"errors": {"X": "sem"}}, "errors= is for means"),
         ({"sem": [1, -2]}, {"errors": {"X": "sem"}, "means": True}, "negative"),
     ],

@@ -304,11 +304,18 @@ class Candidates:
             return "a state of a pool with more than two is set"
         return ""
 
-    def refusal(self) -> SymscmError:
-        gaussian_fault = self.moment_fault or self._shape_fault
+    @property
+    def gaussian_objection(self) -> str:
         if not self.moment_fault and self._course is None:
-            gaussian_fault = "the readings turn too sharply on the cells' factors"
-        exact_fault = self._exact_fault or "the master equation has too many states"
+            return "the readings turn too sharply on the cells' factors"
+        return self.moment_fault or self._shape_fault
+
+    @property
+    def exact_objection(self) -> str:
+        return self._exact_fault or "the master equation has too many states"
+
+    def refusal(self) -> SymscmError:
+        gaussian_fault, exact_fault = self.gaussian_objection, self.exact_objection
         return SymscmError(
             f"No likelihood holds for {listing(self.readout.measurements, 5)} at the rates that fit "
             f"best: not the Gaussian one, because {gaussian_fault}, and not the exact one, because "
@@ -367,12 +374,12 @@ GAUSSIAN_FIRST: Preference = (
     Candidates.slowly_exact,
 )
 BEST: Preference = (Candidates.trivially_exact, *GAUSSIAN_FIRST)
-MOMENTS_FIRST: Preference = (
-    Candidates.gaussian,
-    Candidates.moments,
-    Candidates.simulated_moments,
-    Candidates.slowly_exact,
-)
+BY_NAME: dict[str, Preference] = {
+    "auto": BEST,
+    "exact": (Candidates.slowly_exact,),
+    "moments": (Candidates.gaussian, Candidates.moments, Candidates.simulated_moments),
+}
+MOMENTS_FIRST: Preference = (*BY_NAME["moments"], Candidates.slowly_exact)
 EXACT_FIRST: Preference = (Candidates.slowly_exact, Candidates.gaussian, Candidates.moments)
 # Networks can be compared only under the same likelihood, which one of these should give.
 FOR_COMPARISON: Sequence[Preference] = (GAUSSIAN_FIRST, MOMENTS_FIRST, EXACT_FIRST)
@@ -385,4 +392,11 @@ def chosen(candidates: Candidates, preference: Preference) -> Terms:
     for candidate in preference:
         if (terms := candidate(candidates)) is not None:
             return terms
+    if preference in (BY_NAME["exact"], BY_NAME["moments"]):
+        chosen(candidates, BEST)  # if none holds at all, that is the cause to name
+        is_exact = preference == BY_NAME["exact"]
+        cause = candidates.exact_objection if is_exact else candidates.gaussian_objection
+        raise SymscmError(
+            f"The likelihood that was asked for does not hold, because {cause}. Use 'auto'."
+        )
     raise candidates.refusal()

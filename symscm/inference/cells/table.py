@@ -13,6 +13,7 @@ import pandas as pd
 from symscm.inference.cells.at_rest import RestingCandidates
 from symscm.inference.cells.choice import (
     BEST,
+    BY_NAME,
     FOR_MOMENTS,
     GAUSSIAN_FIRST,
     TRIVIAL,
@@ -110,11 +111,11 @@ class CellTable(Table):
     ) -> Sequence[Term]:
         if previous and all(_is_still_exact(term, point) for term in previous):
             return previous
-        if previous and _too_few_under_log(previous, point):
+        if previous and self.preference != BY_NAME["exact"] and _too_few_under_log(previous, point):
             gaussian = (term for term in previous if isinstance(term, GaussianTerm))
             return [replace(term, method=LOG_NORMAL) for term in gaussian]
         preference = self.preference
-        if preference is BEST and len(self.conditions) > MOST_CONDITIONS_TO_ENUMERATE:
+        if preference == BEST and len(self.conditions) > MOST_CONDITIONS_TO_ENUMERATE:
             preference = GAUSSIAN_FIRST
         found = (chosen(_candidates(sample, point), preference) for sample in self._samples(model))
         has_many = self.size >= FEWEST_TO_BOOTSTRAP

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from symscm.inference.cells.choice import FOR_COMPARISON, Preference
+from symscm.inference.cells.choice import BEST, FOR_COMPARISON, Preference
 from symscm.inference.cells.exact import ExactTerm
 from symscm.inference.cells.gaussian import GaussianTerm
 from symscm.inference.cells.table import CellTable
@@ -33,10 +33,10 @@ class Rival:
 
     def estimate(self, preference: Preference) -> Estimate:
         if preference not in self._estimates:
-            tables = [
-                replace(table, preference=preference) if isinstance(table, CellTable) else table
-                for table in self.problem.tables
-            ]
+            tables = list(self.problem.tables)
+            for at, table in enumerate(tables):
+                if isinstance(table, CellTable) and table.preference == BEST:  # not the user's own
+                    tables[at] = replace(table, preference=preference)
             self._estimates[preference] = most_probable(replace(self.problem, tables=tables))
         return self._estimates[preference]
 
