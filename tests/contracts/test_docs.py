@@ -17,6 +17,7 @@ PUBLIC_FILES = [
     CORPORA / "biomodels" / "BIOMD0000000448.xml",
     CORPORA / "biomodels-dynamic" / "BIOMD0000000220.xml",
     CORPORA / "sachs" / "sachs_9_conditions.csv",
+    CORPORA / "dusp1" / "DUSP1_predict_data_DUSP1_TPL_031224.csv",
 ]
 
 

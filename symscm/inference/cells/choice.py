@@ -384,7 +384,12 @@ EXACT_FIRST: Preference = (Candidates.slowly_exact, Candidates.gaussian, Candida
 # Networks can be compared only under the same likelihood, which one of these should give.
 FOR_COMPARISON: Sequence[Preference] = (GAUSSIAN_FIRST, MOMENTS_FIRST, EXACT_FIRST)
 # Where a mean and a variance are all that is asked for, the cheapest law that has them will do.
-FOR_MOMENTS: Preference = (Candidates.gaussian, Candidates.moments, *GAUSSIAN_FIRST)
+FOR_MOMENTS: Preference = (
+    Candidates.trivially_exact,
+    Candidates.gaussian,
+    Candidates.moments,
+    *GAUSSIAN_FIRST,
+)
 
 
 def chosen(candidates: Candidates, preference: Preference) -> Terms:

@@ -133,8 +133,7 @@ class CellTable(Table):
         times: np.ndarray,
         point: np.ndarray,
     ) -> Predictor:
-        is_plain = np.isinf(times).all() and not model.network.variation
-        preference = _preference_for(terms, BEST if is_plain else FOR_MOMENTS)
+        preference = _preference_for(terms)
         laws = list(self._laws_under(model, condition, times, point, preference))
         size = len(self.measurements)
 
@@ -279,9 +278,9 @@ def _candidates(sample: Sample, point: np.ndarray) -> Candidates:
     return (RestingCandidates if np.isinf(sample.times[0]) else TimedCandidates)(sample, point)
 
 
-def _preference_for(terms: Sequence[Term], otherwise: Preference) -> Preference:
+def _preference_for(terms: Sequence[Term]) -> Preference:
     """A fit under a likelihood that does not hold can predict only by the same one."""
-    return (Candidates.rough,) if any(term.method == LOG_NORMAL for term in terms) else otherwise
+    return (Candidates.rough,) if any(term.method == LOG_NORMAL for term in terms) else FOR_MOMENTS
 
 
 def _sample(readout: Readout, cells: np.ndarray, times: np.ndarray, readings: np.ndarray) -> Sample:
