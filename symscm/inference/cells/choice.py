@@ -65,8 +65,9 @@ class Candidates:
             return None
         if not self._is_noiseless and (self.readout.factors or self._shape_fault):
             return None
-        method = ODE if self._is_noiseless else GAUSSIAN
-        return self._course and list(self._gaussian_terms(self._course, method))
+        if self._course is None:
+            return None
+        return list(self._gaussian_terms(self._course, ODE if self._is_noiseless else GAUSSIAN))
 
     def moments(self) -> Terms | None:
         """The Gaussian likelihood still finds the rates where only its two moments are right."""
@@ -145,8 +146,10 @@ class Candidates:
             laws = self._exact_laws(most_work)
         except TooManyStatesError:
             return None
+        if laws is None:
+            return None
         snapshots = self.sample.snapshots.items()
-        return laws and [ExactTerm(laws[at], each.rows, each.values) for at, each in snapshots]
+        return [ExactTerm(laws[at], each.rows, each.values) for at, each in snapshots]
 
     def _exact_laws(self, most_work: float) -> list[ExactLaw] | None:
         """By time, under the coarsest rule that a finer one bears out."""
@@ -282,11 +285,10 @@ class Candidates:
         if moved := unsure.intersection(readout.species):
             return f"a free parameter or a factor sets the initial amount of {listing(sorted(moved), 3)}"
         for column, each in readout.measurements.items():
-            law = equations.outputs.get(each.of)
             read = [f"scale of {column}", f"background of {column}", each.of]
-            if each.noise == 0 and not unsure.isdisjoint(
-                read + (equations.reads(law) if law else [])
-            ):
+            if each.of in equations.outputs:
+                read += equations.reads(equations.outputs[each.of])
+            if each.noise == 0 and not unsure.isdisjoint(read):
                 return f"column {column} has no noise, but depends on an unknown"
         return self._stepping_fault if readout.factors or np.isfinite(self.sample.times[0]) else ""
 

@@ -6,6 +6,7 @@ error of a thousand cells.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -71,7 +72,7 @@ class RestingNoise(Course[Linearised]):
         for rows, linear in groups:
             own = {name: x[rows] for name, x in values.items()}
             root[rows] = readout.amounts(own, linear.root)
-            mean[rows], gradient = linear.linearised(lambda x, own=own: readout.amounts(own, x))
+            mean[rows], gradient = linear.linearised(functools.partial(readout.amounts, own))
             covariance[rows] = gradient @ linear.covariance @ gradient.mT
             if rows[0] == 0:
                 self._steady = linear.steady
@@ -95,7 +96,7 @@ class NoiselessCourse(Course[Linearised]):
         laws = [equations.outputs[name] for name in readout.names if name in equations.outputs]
         read = {*readout.names, *(name for law in laws for name in equations.reads(law))}
         names = [name for name in equations.values if name in read or name in readout.species]
-        rest = self._resting and self._resting.moments(near)[0]
+        rest = self._resting.moments(near)[0] if self._resting else None
         paths = _paths(readout, near, self.rule, self.times, names, rest)
         values = {CLOCK: self.times, **dict(zip(names, np.moveaxis(paths, -1, 0), strict=True))}
         amounts = readout.amounts(values, paths[..., list(map(names.index, readout.species))])
@@ -160,8 +161,8 @@ class LinearCourse(Course[Linearised]):
         readout, grid, size = self.readout, self._grid, len(self.readout.species)
         middles = (grid[1:] + grid[:-1]) / 2
         times = np.union1d(middles, np.append(self.times, 0.0))
-        rest = self._resting and self._resting.moments(near)
-        paths = _paths(readout, near, self.rule, times, readout.species, rest and rest[0])
+        rest = self._resting.moments(near) if self._resting else None
+        paths = _paths(readout, near, self.rule, times, readout.species, rest[0] if rest else None)
         states = dict(zip(times.tolist(), paths.swapaxes(0, 1), strict=True))
         identity = np.broadcast_to(np.eye(size), (len(paths), size, size))
         spread, state = _Spread(0 * states[0], 0 * identity, identity), states[0]
@@ -384,13 +385,13 @@ def steps_for(readout: Readout, times: np.ndarray, point: np.ndarray) -> np.ndar
     if len(fine) == 1:
         return fine
     resting = _resting(readout, average_cell())
-    rest = resting and resting.moments(point[None])[0]
+    rest = resting.moments(point[None])[0] if resting else None
     (states,) = _paths(readout, point[None], average_cell(), fine, readout.species, rest)
-    rates = []
+    rates = np.zeros(())
     for begin, setting in settings.items():
         clocked = replace(setting, values=setting.values | {CLOCK: fine})
         own = Kinetics(equations, clocked, readout.species).rates(states)
-        rates = np.where((fine >= begin)[:, None], own, rates) if len(rates) else own
+        rates = np.where((fine >= begin)[:, None], own, rates)
     sizes = abs(np.nan_to_num(np.column_stack([states, rates])))
     logs = np.log(sizes + SCARCE * sizes.max(0) + np.finfo(float).tiny)
     grid = fine[step_ends(logs[None], fine.searchsorted(ends))]

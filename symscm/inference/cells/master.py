@@ -153,7 +153,7 @@ class MasterCourse(Course[Snapshot]):
     def _move(self, cells: _Cells, states: StateSet, arrivals: np.ndarray) -> None:
         kinds, _, lanes = cells.probabilities.shape
         moved = np.zeros((kinds, states.size, lanes))
-        np.add.at(moved, (slice(None), states.locate(arrivals)), cells.probabilities)
+        np.add.at(moved.swapaxes(0, 1), states.locate(arrivals), cells.probabilities.swapaxes(0, 1))
         cells.states, cells.probabilities = states, moved
 
     def _marks(self, cells: _Cells, phase: Phase) -> list[Mark]:
@@ -231,7 +231,7 @@ class MasterCourse(Course[Snapshot]):
     ) -> None:
         """Put the marked reactions' propensities, times a duration, into (kind, stage, level, lane)."""
         states = cells.states
-        for at in np.flatnonzero(reactions):
+        for at in np.flatnonzero(reactions).tolist():
             levels, rates = states.propensities(at, values)
             if not 0 <= rates.min() <= rates.max() < np.inf:
                 rates = _where_sound(cells, at, rates)

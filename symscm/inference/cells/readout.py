@@ -97,7 +97,7 @@ class Readout:
         if not equations.variation:
             return []
         own = equations.part(self.species)
-        laws = [reaction.rate for reaction in own.reactions]
+        laws: list[Any] = [reaction.rate for reaction in own.reactions]
         laws += [equations.outputs[name] for name in self.names if name in equations.outputs]
         for event in own.events:
             laws += [event.trigger, event.delay, *event.assignments.values()]

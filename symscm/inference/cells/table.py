@@ -157,7 +157,7 @@ class CellTable(Table):
         """New cells of the typical replicate, as (cell, time, column). Each time has other cells."""
         found = np.empty((count, len(times), len(self.measurements)))
         for sample, places in self._samples_under(model, condition, times):
-            own = np.ix_(range(count), places, self._places(sample.readout))
+            own = np.ix_(np.arange(count), places, self._places(sample.readout))
             found[own] = _candidates(sample, point).new_cells(count, random)
         return found
 

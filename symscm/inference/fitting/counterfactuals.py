@@ -150,7 +150,10 @@ class FittedQuestion:
     def answer(self, point: np.ndarray, draws: int) -> Counterfactual:
         """Under the rates, the variation and the measurements of one point."""
         network, rates = self._network_and_rates(point)
-        options = self.options | {"seed": self.random, "measurements": self._measurements(point)}
+        options: dict[str, Any] = self.options | {
+            "seed": self.random,
+            "measurements": self._measurements(point),
+        }
         given = merged(rates, self.given) if rates else self.given
         if self.before is None:
             return counterfactual(network, self.columns, self.do, draws, given=given, **options)

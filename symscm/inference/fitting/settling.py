@@ -54,11 +54,13 @@ def settled_counterfactual(
     answer = counterfactual(
         network, observed, delayed, draws, given=treatment, **{**options, **later}
     )
-    worlds = {"samples": answer.samples, "factual": answer.factual}
+    worlds: dict[str, Any] = {"samples": answer.samples, "factual": answer.factual}
     if "read" in later:
         times = np.array(options["read"], float, ndmin=1)
         worlds = {name: world.assign_coords(time=times) for name, world in worlds.items()}
-    sightings = tuple((round(time - lead, DIGITS), seen) for time, seen in answer.outcome.sightings)
+    sightings = tuple(
+        (time and round(time - lead, DIGITS), seen) for time, seen in answer.outcome.sightings
+    )
     outcome = replace(answer.outcome, sightings=sightings)
     return replace(answer, **worlds, do=do, outcome=outcome, start=options.get("start"))
 
