@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..errors import NoEquilibriumError, listing
+from ..errors import SymscmError, listing
 from .barriers import Barriers, lowest_barriers
 from .kinetics import Kinetics
 from .linear_noise import LinearNoise
@@ -106,7 +106,7 @@ def _returns(linear: LinearNoise) -> bool:
 def _leads_to(steady: SteadyState, kinetics: Kinetics, state: np.ndarray) -> bool:
     try:
         end = settle(kinetics, state, PATH_TOLERANCE).amounts
-    except NoEquilibriumError:
+    except SymscmError:  # it comes to no rest, or a law has no value there
         return False
     return bool(same_state(end, steady.amounts, steady))
 

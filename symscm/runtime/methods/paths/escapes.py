@@ -68,7 +68,8 @@ class Escapes:
         exposed = exposed_to_loss(world.linear)
         if len(exposed):
             had, has = before[:, exposed].any(-1), after[:, exposed].any(-1)
-            if not has.any() and exposed.tobytes() not in self._followed:
+            defined = np.isfinite(world.kinetics.rates(after[0])).all()
+            if not has.any() and defined and exposed.tobytes() not in self._followed:
                 self._followed.add(exposed.tobytes())
                 self.world = _from_state(world, after[0])  # what is left has its own steady state
                 return self.look(before, after)
