@@ -27,13 +27,13 @@ INHIBITED, INHIBITION, NOISE = ("k5", "k10"), 0.01, 0.1
 DEATH = symscm.FirstCrossing("CPARP", above=3e5)
 
 
-def intervals(cells, sizes):
+def intervals(cells, chosen):
     rows = {}
-    for (name, size, at_rest), many in itertools.product(SETTINGS, (False, True)):
-        if size in sizes:
+    for row, ((name, size, at_rest), many) in enumerate(itertools.product(SETTINGS, (False, True))):
+        if not chosen or row in chosen:
             began = time.process_time()
             key = name, "at rest" if at_rest else "in time", size, "many" if many else "one"
-            rows[key] = calibration(name, size, at_rest, many, cells, seed=100 + len(rows) + size)
+            rows[key] = calibration(name, size, at_rest, many, cells, seed=100 + row + size)
             print(*key, rows[key], f"{time.process_time() - began:.0f} s", flush=True)
     return pd.DataFrame.from_dict(rows, "index").rename_axis(["network", "seen", "size", "species"])
 
@@ -143,10 +143,10 @@ def main():
         help="or apoptosis, which needs libRoadRunner",
     )
     parser.add_argument("--cells", type=int, default=400)
-    parser.add_argument("--sizes", type=int, nargs="+", default=SIZES)
+    parser.add_argument("--rows", type=int, nargs="+", help="of the intervals' table, from 0")
     options = parser.parse_args()
     parts = {
-        "intervals": lambda: intervals(options.cells, options.sizes),
+        "intervals": lambda: intervals(options.cells, options.rows),
         "apoptosis": lambda: apoptosis(options.cells),
         "timings": timings,
     }

@@ -20,6 +20,11 @@ from .runs import Runs, parting_time
 def keep_what_moves_alike(question: Question, drawn: Sequence[Draws]) -> None:
     """What was seen exactly is the factual amount, and what `do` cannot reach keeps it. In place."""
     factual, equations = drawn[0], question.factual.equations
+    times = (*question.reads, question.time)
+    kept = {question.key(name, time) for name in moving_names(equations) for time in times}
+    for amounts in drawn:  # all methods then give the same, whichever answers a cell
+        for key in amounts.keys() - kept - question.factors.keys():
+            del amounts[key]
     for time, seen in (*question.earlier, (question.time, question.seen)):
         keys = {name: question.key(name, time) for name in seen.values}
         amounts = {name: factual[key] for name, key in keys.items() if key in factual}
