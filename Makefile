@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXAMPLES := mapk igf telegraph
 
-.PHONY: cells demo test lint wheel generated conformance calibration inference paper real_cells bench timings
+.PHONY: cells demo test lint wheel generated conformance calibration inference paper real_cells bench timings petab
 
 demo: .venv/ready
 	$(BIN)/symscm generate mapk -o generated
@@ -44,3 +44,8 @@ bench:
 	.venv-bench/bin/python -m benchmarks.queries
 	.venv-bench/bin/python -m benchmarks.ode
 	.venv-bench/bin/python -m benchmarks.cells apoptosis
+
+# AMICI compiles each of the 14 models once, in about 25 s.
+petab: .venv/ready
+	test -d .venv-amici || ($(PYTHON) -m venv .venv-amici && .venv-amici/bin/pip install --quiet "amici[petab]" scipy)
+	$(BIN)/python -m benchmarks.petab

@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 import symscm
+from symscm.inference.fitting.fit import SAME_OPTIMUM
 from tests.inference.petab import suite
 
 BOEHM, BOEHM_OPTIMUM, RANDOM_STARTS = "Boehm_JProteomeRes2014", -138.22, 50
@@ -45,7 +46,8 @@ def problem_file(name):
 
 def by_amici(name, options):
     command = [options.amici, "-m", "benchmarks.petab_amici", problem_file(name), options.models]
-    path = f"{Path(options.amici).parent}{os.pathsep}{os.environ['PATH']}"  # for its cmake and swig
+    tools = Path(options.amici).parent.absolute()  # its cmake and swig
+    path = f"{tools}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PATH": path})
     if done.returncode:
         sys.exit(done.stderr[-2000:])
@@ -115,7 +117,7 @@ def boehm(options):
     fitted = suite.benchmark(BOEHM).fit(starts=1 + RANDOM_STARTS, seed=options.seed)
     values = fitted.starts["log_likelihood"].drop(0)  # that one begins at the published optimum
     print(
-        f"Of {RANDOM_STARTS} random starts, {(values.round(2) >= BOEHM_OPTIMUM).sum()} reach "
+        f"Of {RANDOM_STARTS} random starts, {(values > BOEHM_OPTIMUM - SAME_OPTIMUM).sum()} reach "
         f"{BOEHM_OPTIMUM}. The best is {values.max():.3f}, in {time.process_time() - began:.0f} s."
     )
 

@@ -137,10 +137,10 @@ def _cluster(command: argparse.ArgumentParser) -> None:
     command.add_argument("--scheduler", metavar="ADDRESS", help="simulate on this Dask cluster")
 
 
-def _data(command: argparse.ArgumentParser) -> None:
+def _data(command: argparse.ArgumentParser, required: bool = True) -> None:
     command.add_argument(
         "--data",
-        required=True,
+        required=required,
         metavar="FILE",
         help="cells, with do_<name> columns for interventions",
     )
@@ -313,7 +313,17 @@ def parser() -> argparse.ArgumentParser:
         _table,
     )
     option("--runs", type=int)
-    option = command("fit", "fit rates to snapshots", _data, _seed, _table)
+    option = command(
+        "fit",
+        "fit rates to --data, or fit a PEtab problem whose .yaml file is given as the model",
+        lambda added: _data(added, required=False),
+        _seed,
+        _cluster,
+        _table,
+    )
+    option("--starts", type=int, metavar="N", help="search from so many starts")
+    option("--threads", type=int, default=1, help="how many starts run at a time")
+    option("--plot", metavar="FILE", help="draw the data against the fit")
     option("--free", nargs="+", metavar="NAME", help="fit only these")
     option("--nuts", action="store_true", help="sample the posterior")
     option("--save", metavar="FILE", help="write the fitted network as SBML")

@@ -6,6 +6,7 @@ import functools
 import json
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from symscm.runtime.errors import SymscmError, check_count
 
 def run(options: Namespace) -> None:
     check_destinations(options)
+    if options.command == "fit" and options.model.lower().endswith((".yaml", ".yml")):
+        return _fit_petab(options)
     network = symscm.load(options.model, options.molecules_per_unit)
     globals()[options.command.replace("-", "_")](arguments.variation(options, network), options)
 
@@ -239,16 +242,37 @@ def validate(network: Network, options: Namespace) -> None:
 
 
 def fit(network: Network, options: Namespace) -> None:
-    method = "nuts" if options.nuts else "laplace"
-    result = symscm.fit(
-        network,
-        options.data,
-        options.seed,
-        measurements=arguments.measurements(options),
-        free=options.free,
-        method=method,
+    if not options.data:
+        raise SymscmError(
+            "fit needs --data, or a PEtab problem's .yaml file in place of the model."
+        )
+    measurements = arguments.measurements(options)
+    fitting = functools.partial(
+        symscm.fit, network, options.data, measurements=measurements, free=options.free
     )
-    show(result.summary(), options, result)
+    _show_fit(fitting, options)
+
+
+def _fit_petab(options: Namespace) -> None:
+    for name in ("data", "linear", "log", "free", "vary"):
+        if getattr(options, name):
+            raise SymscmError(f"A PEtab problem says what is fitted to what. Leave out --{name}.")
+    _show_fit(symscm.load_petab(options.model, options.molecules_per_unit).fit, options)
+
+
+def _show_fit(fitting: Callable[..., symscm.Fit], options: Namespace) -> None:
+    with arguments.cluster(options) as executor:
+        result = fitting(
+            starts=options.starts,
+            seed=options.seed,
+            method="nuts" if options.nuts else "laplace",
+            threads=options.threads,
+            executor=executor,
+        )
+    facts = {"log_likelihood": result.log_likelihood, "values": result.values.to_dict()}
+    show(result.summary(), options, result, **facts)
+    if options.plot:
+        save_figure(result.plot(), options.plot)
     if options.save:
         print(f"Wrote {symscm.save(result.network, options.save)}", file=sys.stderr)
 

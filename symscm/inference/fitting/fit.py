@@ -391,7 +391,8 @@ class Fit(Displayed):
         return notes
 
     def parts(self) -> Sequence[str | pd.DataFrame]:
-        return [*self.notes, "Estimates, with 90% intervals:", self.summary()]
+        heading = f"The log-likelihood is {self.log_likelihood:.2f}. Estimates, with 90% intervals:"
+        return [*self.notes, heading, self.summary()]
 
 
 def _shares(draws: int, sets: int) -> list[int]:

@@ -16,6 +16,8 @@ from symscm.runtime.errors import SymscmError
 
 MAX_FORMULA_LENGTH = 50_000
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# SymPy would write out all the digits of such a number.
+_BEYOND_FLOATS = re.compile(r"(?<![\w.])[\d.]+[eE][+-]?0*[1-9]\d{3}")
 _RECIPROCALS = {
     **{sympy.sec: sympy.cos, sympy.csc: sympy.sin, sympy.cot: sympy.tan},
     **{sympy.sech: sympy.cosh, sympy.csch: sympy.sinh, sympy.coth: sympy.tanh},
@@ -49,6 +51,8 @@ def number_or_text(entry: Any) -> float | str:
 
 @functools.lru_cache(maxsize=4096)
 def _parsed(text: str) -> sympy.Expr:
+    if _BEYOND_FLOATS.search(text):
+        raise ValueError("a number in it is beyond the range of floats")
     tree = sympy.Symbol(text) if _NAME.fullmatch(text) else parsed_by_grammar(text, evaluate=False)
     found = _evaluated(tree)
     if not isinstance(found, sympy.Expr):
