@@ -14,6 +14,7 @@ from tests.oracles import needs_corpora
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC_FILES = [
+    CORPORA / "petab-benchmarks" / "Boehm_JProteomeRes2014",
     CORPORA / "biomodels" / "BIOMD0000000448.xml",
     CORPORA / "biomodels-dynamic" / "BIOMD0000000220.xml",
     CORPORA / "sachs" / "sachs_9_conditions.csv",

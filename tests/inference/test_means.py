@@ -154,7 +154,9 @@ def test_priors_and_bounds_are_honoured(network):
     *numbers, status = summary.loc["kill"]
     assert numbers == pytest.approx([3, *prior.interval(0.9)], rel=0.02)
     assert status == "from its prior"
-    assert fitted_to(network, table, bounds={"g": (0.6, None)}).values["g"] == pytest.approx(0.6)
+    bounded = fitted_to(network, table, bounds={"g": (0.51, None)})
+    assert bounded.values["g"] == pytest.approx(0.51)
+    assert bounded.summary().loc["g", "status"] == "reaches a bound"
 
 
 def test_starts_give_the_same_fit_on_an_executor_whose_workers_get_a_copy(network):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import sympy
 
-from symscm.inference.fitting.uncertainty import Uncertainty, reach_of
+from symscm.inference.fitting.uncertainty import USUAL_REACH, Uncertainty, reach_of
 from symscm.inference.priors import PRIOR_SD
 from symscm.inference.scaling import Scaling
 from symscm.inference.unknowns import Unknowns
@@ -95,10 +95,15 @@ class Identifiability:
     def sd(self, combination: Combination) -> float:
         """Of the coordinate; infinite where the data and the priors leave the combination open."""
         gradient = combination.gradient(self.point)
+        if np.linalg.norm(gradient @ self.blind) >= BLIND_SHARE:
+            return np.inf
         sd = (gradient @ self.covariance @ gradient) ** 0.5
-        limit = LARGEST_SD if self.profiled else LARGEST_SD_WITHOUT_PROFILE
-        is_seen = np.linalg.norm(gradient @ self.blind) < BLIND_SHARE
-        return sd if sd < limit and is_seen else np.inf
+        if sd >= LARGEST_SD and self.profiled and combination.single is not None:
+            # Where two rates could trade places, Fisher's information vanishes at a sharp optimum.
+            profile = self.uncertainty.profile(combination.single, USUAL_REACH)
+            if (abs(profile.scores[[0, -1]]) >= USUAL_REACH).all():
+                sd = profile.sd(USUAL_REACH)
+        return sd if sd < (LARGEST_SD if self.profiled else LARGEST_SD_WITHOUT_PROFILE) else np.inf
 
     def rests_on_prior(self, combination: Combination) -> bool:
         """Whether a prior or bounds that were given, and not the data, make its interval narrow."""
@@ -113,7 +118,8 @@ class Identifiability:
     def inflation(self, combination: Combination) -> float:
         """How many times wider the interval is than the likelihood's own curvature makes it."""
         gradient = combination.gradient(self.point)
-        return self.sd(combination) / (gradient @ self.inverse_curvature @ gradient) ** 0.5
+        variance = gradient @ self.covariance @ gradient
+        return (variance / (gradient @ self.inverse_curvature @ gradient)) ** 0.5
 
     def interval(self, combination: Combination, level: float) -> list[float]:
         """Of the coordinate. A weakly determined ratio has a skewed posterior, so it is profiled."""

@@ -18,7 +18,14 @@ from symscm.inference.fitting.open_rates import Trial, experiment_for, open_rate
 from symscm.inference.fitting.prediction import Forecast
 from symscm.inference.fitting.rate_sets import FittedCounterfactual, as_trial, followers
 from symscm.inference.fitting.search import Search, most_probable
-from symscm.inference.fitting.uncertainty import Profile, Uncertainty, reach_of
+from symscm.inference.fitting.uncertainty import (
+    OPEN_SD,
+    USUAL_LEVEL,
+    USUAL_REACH,
+    Profile,
+    Uncertainty,
+    reach_of,
+)
 from symscm.inference.likelihood import Likelihood, Optimum
 from symscm.inference.reading import Data, read_tables
 from symscm.inference.tables import AT_EQUILIBRIUM, Condition
@@ -44,7 +51,6 @@ RATE_SETS = 25  # that carry a fit's uncertainty into a counterfactual
 # Where each set takes a solve or a simulation, this many do if the rates matter little: if the
 # standard error of each predicted mean is under this share of the spread among cells.
 FEW_RATE_SETS, SMALL_DOUBT = 5, 0.15
-USUAL_LEVEL = 0.9
 MOST_NOTES = 3  # on open rates, in one answer
 SAME_OPTIMUM = 0.1  # in the log-posterior
 CHAIN_POINTS = 200  # of NUTS, at which a prediction is made
@@ -146,14 +152,9 @@ class Fit(Displayed):
 
     def _summary(self, level: float) -> pd.DataFrame:
         combinations, rows = self._identifiability.combinations(), {}
-        status = "determined" if self.describes_data else "poor fit"
         with Progress("Finding the intervals") as progress:
             for combination in combinations:
-                values = combination.scaling.reported(self._centre_and_ends(combination, level))
-                if combination.single is not None:
-                    values = values.clip(*self.likelihood.unknowns.all[combination.single].bounds)
-                from_prior = self._identifiability.rests_on_prior(combination)
-                rows[combination.label] = (*values, "from its prior" if from_prior else status)
+                rows[combination.label] = self._row(combination, level)
                 progress.show(len(rows) / len(combinations))
         combined = {at for each in combinations for at in (*each.weights, each.divisor)}
         for at, name in enumerate(self.likelihood.names):
@@ -162,6 +163,18 @@ class Fit(Displayed):
         table = pd.DataFrame.from_dict(rows, "index", columns=["estimate", "low", "high", "status"])
         table.attrs["notes"] = self.notes
         return table.rename_axis("quantity")
+
+    def _row(self, combination: Combination, level: float) -> tuple:
+        values = combination.scaling.reported(self._centre_and_ends(combination, level))
+        status = "determined"
+        if combination.single is not None:
+            low, high = self.likelihood.unknowns.all[combination.single].bounds
+            values = values.clip(low, high)
+            if self._identifiability.rests_on_prior(combination):
+                status = "from its prior"
+            elif np.isclose(values[1:], [low, high], atol=0).any():
+                status = "reaches a bound"
+        return *values, status if self.describes_data else "poor fit"
 
     def _centre_and_ends(self, combination: Combination, level: float) -> np.ndarray:
         if self.chain is None:
@@ -301,11 +314,13 @@ class Fit(Displayed):
     def _open_rates(
         self, subjects: Mapping[int, Sequence[str]], reach: float, asked: Trial | None
     ) -> list[str]:
-        """A note on each ridge, from what rests on it."""
-        return [
-            open_rate_note(self.estimate, self._uncertainty.ridge(place, reach), reach, own, asked)
-            for place, own in list(subjects.items())[:MOST_NOTES]
-        ]
+        """A note on each ridge that is long, from what rests on it."""
+        notes = []
+        for place, own in subjects.items():
+            ridge = self._uncertainty.ridge(place, reach)
+            if ridge.sd(reach) > OPEN_SD and len(notes) < MOST_NOTES:
+                notes.append(open_rate_note(self.estimate, ridge, reach, own, asked))
+        return notes
 
     @accepts_units
     def counterfactual(
@@ -336,16 +351,14 @@ class Fit(Displayed):
                 answers.append(question.answer(point, size))
                 progress.show(len(answers) / len(sizes))
         subjects = followers(answers, np.array(points)[:, self._uncertainty.open])
-        notes = self._open_rates(subjects, reach_of(USUAL_LEVEL), as_trial(do, options))
+        notes = self._open_rates(subjects, USUAL_REACH, as_trial(do, options))
         return FittedCounterfactual.of(question.joined(answers), notes)
 
     def _is_sure_of(self, do: Do | None) -> bool:
         try:
             forecast = Forecast(self._uncertainty, Condition(do or {}), AT_EQUILIBRIUM)
             is_small = forecast.linear_error <= SMALL_DOUBT * forecast.spread
-            return bool(is_small.all()) and not forecast.may_rest_on_open_rates(
-                reach_of(USUAL_LEVEL)
-            )
+            return bool(is_small.all()) and not forecast.may_rest_on_open_rates(USUAL_REACH)
         except SymscmError:  # no likelihood describes that world
             return False
 

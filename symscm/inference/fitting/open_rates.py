@@ -61,7 +61,7 @@ def experiment_for(estimate: Estimate, ridge: Profile, asked: Trial | None = Non
     name, centre = estimate.problem.unknowns.names[ridge.unknown], estimate.optimum.point
     ends = [x for x in ridge.points[[0, -1]] if abs(x - centre)[ridge.unknown] > OPEN_SD]
     found = []
-    for trial in _trials(estimate, asked):
+    for trial in _trials(estimate, name, asked):
         with contextlib.suppress(*NO_LAW):  # the network may have no answer there
             found.append(_advice(estimate, trial, ends or list(ridge.points[[0, -1]])))
     fewest = min((advice.readings for advice in found), default=math.inf)
@@ -97,7 +97,7 @@ def _advice(estimate: Estimate, trial: Trial, ends: Sequence[np.ndarray]) -> Adv
     return Advice(readings, f"measure {what} at {when} {_in_words(condition)}")
 
 
-def _trials(estimate: Estimate, asked: Trial | None) -> Iterator[Trial]:
+def _trials(estimate: Estimate, name: str, asked: Trial | None) -> Iterator[Trial]:
     """The simplest first: other times in the data's conditions, the question itself, and blocks."""
     problem, durations = estimate.problem, []
     conditions: list[Condition] = []
@@ -116,7 +116,8 @@ def _trials(estimate: Estimate, asked: Trial | None) -> Iterator[Trial]:
         yield asked
         yield Trial(asked.condition, times)
     usual, fitted = conditions[0], problem.unknowns.position
-    rates = sorted((symbol.name for symbol in problem.network.rates), key=lambda x: x not in fitted)
+    others = (symbol.name for symbol in problem.network.rates if symbol.name != name)
+    rates = sorted(others, key=lambda rate: rate not in fitted)
     for rate in rates[:MOST_BLOCKS]:
         do = by_names(usual.do)
         if was_timed:

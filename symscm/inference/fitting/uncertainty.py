@@ -18,6 +18,8 @@ from symscm.inference.fitting.estimate import Estimate
 from symscm.inference.likelihood import NO_LAW, Likelihood, Term
 from symscm.runtime.progress import waiting
 
+USUAL_LEVEL = 0.9
+USUAL_REACH = float(special.ndtri((1 + USUAL_LEVEL) / 2))
 # Of a coordinate. A likelihood that levels off within a 99% interval has a larger one than this.
 OPEN_SD = 0.3
 TIE = 0.9  # of the largest variance: of the unknowns with so much, the first is taken
@@ -50,6 +52,10 @@ class Profile(NamedTuple):
                 share = (reach - scores[inner]) / (scores[end] - scores[inner])
                 values[end] = values[inner] + share * (values[end] - values[inner])
         return values
+
+    def sd(self, reach: float) -> float:
+        """That of the Gaussian whose interval is as wide, in the coordinate."""
+        return float(np.ptp(self.within(reach, self.points)[:, self.unknown])) / (2 * reach)
 
 
 class Uncertainty:

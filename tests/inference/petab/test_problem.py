@@ -104,8 +104,8 @@ def test_the_network_is_the_nominal_model_and_a_condition_is_a_do(written):
 
 
 def test_the_fit_maximises_the_likelihood_with_the_priors_of_the_table(written):
-    fitted = symscm.load_petab(written("observables.tsv", "laplace", "normal")).fit(starts=1)
     problem = symscm.load_petab(written("observables.tsv", "laplace", "normal"))
+    fitted = problem.fit(starts=1)
 
     def posterior(values):
         priors = stats.norm.logpdf(

@@ -32,7 +32,8 @@ def test_a_published_problem_has_its_reference_value_and_an_exact_gradient(name)
 @pytest.mark.parametrize("case", ["0016", "0022", "0023"])
 def test_gradients_pass_through_events_and_changes_of_volume(case):
     problem = symscm.load_petab(suite.SUITE / "v2.0.0" / case / f"_{case}.yaml", tolerance=1e-11)
-    values = 1.1 * problem.parameters.query("estimate")["nominal"]
+    # At 1 or 1.1 times these, an event falls on a measurement, where the likelihood jumps.
+    values = 1.05 * problem.parameters.query("estimate")["nominal"]
     expected = suite.central_differences(problem, values.to_dict(), 1e-5)
     assert problem.gradient(values).tolist() == pytest.approx(expected.tolist(), rel=1e-4, abs=1e-4)
 
