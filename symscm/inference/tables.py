@@ -182,3 +182,4 @@ class Table(Protocol):
 
     def refuse_if_ruled_out(self, terms: Sequence[Term], point: np.ndarray) -> None:
         """After a poor fit, refuse data that the network cannot give at all."""
+        return None

@@ -154,8 +154,8 @@ def test_priors_and_bounds_are_honoured(network):
     *numbers, status = summary.loc["kill"]
     assert numbers == pytest.approx([3, *prior.interval(0.9)], rel=0.02)
     assert status == "from its prior"
-    bounded = fitted_to(network, table, bounds={"g": (0.51, None)})
-    assert bounded.values["g"] == pytest.approx(0.51)
+    bounded = fitted_to(network, table, bounds={"g": (0.53, None)})
+    assert bounded.values["g"] == pytest.approx(0.53)
     assert bounded.summary().loc["g", "status"] == "reaches a bound"
 
 

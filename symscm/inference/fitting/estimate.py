@@ -20,7 +20,7 @@ from symscm.inference.tables import (
     Predictor,
     Table,
 )
-from symscm.inference.unknowns import Design, free_parameters, with_beliefs
+from symscm.inference.unknowns import Design, Unknown, free_parameters, with_beliefs
 from symscm.network import Network
 from symscm.runtime.interventions import Do, Scale, by_names
 from symscm.runtime.measurement import Measurement
@@ -70,7 +70,8 @@ def problem_of(
     """With the ``free`` parameters as unknowns, and all that the tables leave open. See ``fit``."""
     sees_variation = any(table.sees_variation for table in tables)
     unknowns = free_parameters(network, design_of(tables), free, sees_variation)
-    model, own = ParametricModel(network, unknowns), {}
+    model = ParametricModel(network, unknowns)
+    own: dict[str, Unknown] = {}
     for table in tables:
         own |= {each.name: each for each in table.unknowns(model) if each.name not in own}
     unknowns = replace(unknowns, of_measurements=tuple(own.values()))
@@ -78,7 +79,8 @@ def problem_of(
 
 
 def design_of(tables: Sequence[Table]) -> Design:
-    settings, typical = [], {}
+    settings = []
+    typical: dict[str, float] = {}
     for table in tables:
         typical |= table.typical_values()
         for condition in table.conditions:

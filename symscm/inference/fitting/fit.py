@@ -315,7 +315,7 @@ class Fit(Displayed):
         self, subjects: Mapping[int, Sequence[str]], reach: float, asked: Trial | None
     ) -> list[str]:
         """A note on each ridge that is long, from what rests on it."""
-        notes = []
+        notes: list[str] = []
         for place, own in subjects.items():
             ridge = self._uncertainty.ridge(place, reach)
             if ridge.sd(reach) > OPEN_SD and len(notes) < MOST_NOTES:

@@ -23,6 +23,7 @@ MOST_ROUNDS = 4  # of choosing a likelihood and maximising it
 SMALL_MOVE = 1.0  # in standard errors of each unknown; it does not change which likelihood holds
 FURTHER_STARTS = 4
 SPREAD_OF_STARTS = 0.7  # of those, in the coordinates: a factor of 2
+FINEST_OF_A_START = 1e-3  # tolerance; it gets a search off a plateau, and a finer one only crawls
 MOST_STARTS = 10_000
 MOST_REDRAWS = 20  # of a random start at which there is no likelihood
 PRESSES_ON_ZERO = -3.0  # the standard score at which a positive parameter is let go negative
@@ -92,7 +93,7 @@ def _from_all_starts(problem: Problem, search: Search) -> Estimate:
 
 def _spread(problem: Problem, seeds: list[int | None], search: Search) -> Iterator[Optimum | None]:
     """The optimum from each start, in order."""
-    work = functools.partial(_from_one_start, problem)
+    work = functools.partial(_from_one_start, problem, max(search.tolerance, FINEST_OF_A_START))
     if search.executor is None and search.threads == 1:
         yield from map(work, seeds)
         return
@@ -104,17 +105,18 @@ def _spread(problem: Problem, seeds: list[int | None], search: Search) -> Iterat
         yield from (future.result() for future in futures)
 
 
-def _from_one_start(problem: Problem, seed: int | None) -> Optimum | None:
+def _from_one_start(problem: Problem, tolerance: float, seed: int | None) -> Optimum | None:
     """From a random point, or with no seed from the starting values. It may run on a worker."""
     if seed is None:
         with contextlib.suppress(*NO_LAW):
-            return _from_starting_values(problem, CLOSE_ENOUGH).optimum
+            return _from_starting_values(problem, tolerance).optimum
         return None
     random = np.random.default_rng(seed)
     for _ in range(MOST_REDRAWS):
         point = problem.unknowns.random_start(random)
         with contextlib.suppress(*NO_LAW):
-            return _settled(problem, _brought_near(problem, point) or point, CLOSE_ENOUGH).optimum
+            rough = _brought_near(problem, point)
+            return _settled(problem, point if rough is None else rough, tolerance).optimum
     return None
 
 

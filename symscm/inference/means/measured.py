@@ -163,7 +163,7 @@ class MeasuredMeans(MeansTable):
         amount = equations.formula(law).expression() if law else variable(each.of)
         read = value("scale") * amount + value("background")
         noise = sqrt(value("noise") ** 2 + variable(ERROR) ** 2)
-        formulas = (Differentiable(Formula.of(formula)) for formula in (read, noise))
+        formulas = Differentiable(Formula.of(read)), Differentiable(Formula.of(noise))
         return Series(column, *formulas, own, {ERROR: self.standard_errors[own]}, each.log)
 
     def _linear(self, column: str) -> np.ndarray:

@@ -30,7 +30,7 @@ def differentiable(
         if not node.args:
             return float(node) if isinstance(node, sympy.Expr) else bool(node)
         if isinstance(node, sympy.Piecewise):
-            chosen = math.nan
+            chosen: Any = math.nan
             for value, condition in reversed(node.args):
                 own = as_expression(traced(value))
                 chosen = own if condition == sympy.true else where(traced(condition), own, chosen)

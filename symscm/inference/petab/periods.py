@@ -90,9 +90,11 @@ class Compiler:
         return differentiable(formula, lambda s: (isinstance(s, Earlier), self.place[s.name]))
 
     def _compiled(self, period: Period) -> CompiledPeriod:
-        numbers, taken, computed = None, {}, []
+        numbers = None
+        taken: dict[sympy.Symbol, sympy.Symbol] = {}
+        computed: list[tuple[sympy.Symbol, sympy.Expr]] = []
         if period.definitions is not None:
-            known, taken, computed = self._start(dict(period.definitions))
+            known, taken, computed = self._start({s: x for s, x in period.definitions if x != s})
             numbers = np.zeros(len(self.place))
             numbers[[self.place[symbol.name] for symbol in known]] = list(known.values())
         assignments = [*computed, *period.assignments]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -32,7 +32,7 @@ from symscm.runtime.interventions import Initial
 # The squared distance to the optimum, in standard errors. Published optima are compared to 0.01.
 CLOSE_TO_OPTIMUM = 1e-4
 
-Values = Mapping[str, float] | pd.Series | Sequence[float] | np.ndarray | None
+Values: TypeAlias = Mapping[str, float] | pd.Series | Sequence[float] | np.ndarray | None
 
 
 @dataclass(frozen=True, repr=False, eq=False)

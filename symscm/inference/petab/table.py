@@ -146,9 +146,9 @@ def _series(petab: Petab) -> list[Series]:
             for at, placeholder in enumerate(observable.noise_placeholders)
             if named[at] is None
         }
-        formulas = map(differentiable, _formulas(observable, overrides, named))
+        read, noise = map(differentiable, _formulas(observable, overrides, named))
         log = observable.transformation != "lin"
-        found.append(Series(column, *formulas, np.array(own), numbers, log, observable.laplace))
+        found.append(Series(column, read, noise, np.array(own), numbers, log, observable.laplace))
     return found
 
 

@@ -70,7 +70,7 @@ def read_experiments(
         for target in added.keys() & changes.keys():
             raise SymscmError(f"Experiment {name} sets {target} twice at time {time:g}. Keep one.")
         changes.update(added)
-    experiments = {}
+    experiments: dict[tuple[str, ...], list[Step]] = {}
     for (name,) in measured:
         if name not in timetables:
             raise unknown_name(name, "experiment", filter(None, timetables))
@@ -79,7 +79,7 @@ def read_experiments(
             timetable[0.0] = {}
         first = min(timetable)
         experiments[name,] = [Step(t, timetable[t], t == first) for t in sorted(timetable)]
-    return dict(experiments)
+    return experiments
 
 
 def label_of(names: tuple[str, ...]) -> str:

@@ -57,6 +57,8 @@ def _parameter(name: str, row: Row, version: int) -> Parameter:
     if not estimate:
         return Parameter(name, nominal, False, "lin", (-math.inf, math.inf))
     low, high = number(row, "lowerBound", role), number(row, "upperBound", role)
+    if low == high and math.isfinite(low):
+        return Parameter(name, low, False, "lin", (-math.inf, math.inf))
     if not low < high:
         raise SymscmError(
             f"{role} has the bounds {low:g} and {high:g}. Put the lower below the upper, or do not "

@@ -34,7 +34,10 @@ def read_petab(path: Path, molecules_per_unit: float | None = None) -> Petab:
     conditions, measurements = read_conditions(files), read_measurements(files, observables)
     steps = read_experiments(files, conditions, dict.fromkeys(measurements["experiment"]))
     _check_times(measurements, steps)
-    observables = {name: observables[name] for name in dict.fromkeys(measurements["observable"])}
+    measured = dict.fromkeys(measurements["observable"])
+    others = [each for name, each in observables.items() if name not in measured]
+    unmeasured = _names_in(x for each in others for x in (each.formula, each.noise))
+    observables = {name: observables[name] for name in measured}
     nominal = {parameter.name: typical_value(parameter) for parameter in parameters}
     always = _always_set(steps.values(), nominal)
     outputs = _with_one_meaning(observables, measurements)
@@ -47,13 +50,12 @@ def read_petab(path: Path, molecules_per_unit: float | None = None) -> Petab:
     given = {name: _number(value.xreplace(symbols)) for name, value in always.items()} | nominal
     model = read_model(files.model, _aliases(files), given, targets | read, molecules_per_unit)
 
-    if idle := targets - model.names - read:
-        warn(f"The condition table sets {listing(sorted(idle))}, which nothing reads.")
-        conditions = {name: _without(changes, idle) for name, changes in conditions.items()}
-        for own in steps.values():
-            own[:] = [step._replace(changes=_without(step.changes, idle)) for step in own]
-    added = (of_network | targets - idle) - model.names
-    model = _with_values(model, nominal, _without(always, idle), added)
+    added = (of_network | targets) - model.names
+    for name in sorted(added - read - unmeasured):
+        raise unknown_name(name, "species, parameter or compartment", model.names)
+    if idle := nominal.keys() - model.names - read - unmeasured:
+        warn(f"The parameter table has {listing(sorted(idle))}, which nothing reads.")
+    model = _with_values(model, nominal, always, added)
     for name in sorted(read - model.names - nominal.keys()):
         raise unknown_name(name, "species or parameter", [*model.names, *nominal])
     outputs = {k: model.meaning(x) for k, x in outputs.items() if k not in {*model.names, *nominal}}
@@ -170,10 +172,6 @@ def _aliases(files: Files) -> dict[str, str]:
 
 def _names_in(formulas: Iterable[sympy.Expr]) -> set[str]:
     return {symbol.name for formula in formulas for symbol in formula.free_symbols - {TIME}}
-
-
-def _without(changes: Changes, names: Collection[str]) -> Changes:
-    return {name: value for name, value in changes.items() if name not in names}
 
 
 def _number(value: sympy.Expr) -> float:

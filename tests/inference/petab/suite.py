@@ -1,7 +1,6 @@
 """Judges symscm on PEtab's test suite and benchmark problems. The benchmark shares these rules."""
 
 import json
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -41,9 +40,7 @@ def references():
 
 
 def benchmark(name, **options):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", symscm.SymscmWarning)  # Isensee has a column that is unused
-        return symscm.load_petab(BENCHMARKS / name / f"{name}.yaml", **options)
+    return symscm.load_petab(BENCHMARKS / name / f"{name}.yaml", **options)
 
 
 def matches_reference(name, value):

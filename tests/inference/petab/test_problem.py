@@ -144,6 +144,7 @@ def test_the_command_fits_a_problem(written, tmp_path, capsys):
         ("parameters.tsv", "0.01\t100\t3", "100\t0.01\t3", "k has the bounds 100 and 0.01"),
         ("parameters.tsv", "1.5;0.2", "1.5", "lag has the objectivePriorParameters"),
         ("parameters.tsv", "\tlog\t", "\tln\t", "g has the parameterScale 'ln'"),
+        ("conditions.tsv", "dose", "doze", "named 'doze'. Did you mean dose"),
         ("conditions.tsv", "high\t4", "hihg\t4", "hihg.*Did you mean high"),
         ("observables.tsv", "X*c", "Y*c", "use Y, which has no value"),
         ("observables.tsv", "X*c", "__import__('os').getcwd()", "observableFormula of amount"),
