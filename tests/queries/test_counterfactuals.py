@@ -126,7 +126,7 @@ def test_few_molecules_are_conditioned_on_exactly(model, method, used):
 
 
 def test_one_rare_cell_does_not_sink_a_batch(model):
-    network, cells = model(FEW), {"G": [1, 1], "Y": [3, 40]}
+    network, cells = model(FEW), {"G": [1, 1], "Y": [3, 24]}
     answer = symscm.counterfactual(network, cells, {"a": 0.2}, seed=0)
     assert not answer.at_odds[0] and answer.at_odds[1] and answer.samples["Y"].notnull().all()
     with pytest.raises(SymscmError, match="Too few simulated runs resemble cell 1"):
