@@ -49,7 +49,7 @@ class RestingCandidates(Candidates):
         return world.events_until(world.burn_in)
 
     def linear_course(self, rule: Rule) -> Course[Linearised]:
-        return RestingNoise(self.readout, rule)
+        return RestingNoise(self.readout, rule, self._world.steady)
 
     def _exact_laws(self, most_work: float) -> list[ExactLaw] | None:
         if self.readout.factors:

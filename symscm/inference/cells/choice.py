@@ -387,8 +387,8 @@ EXACT_FIRST: Preference = (Candidates.slowly_exact, Candidates.gaussian, Candida
 FOR_COMPARISON: Sequence[Preference] = (GAUSSIAN_FIRST, MOMENTS_FIRST, EXACT_FIRST)
 # Where a mean and a variance are all that is asked for, the cheapest law that has them will do.
 FOR_MOMENTS: Preference = (
-    Candidates.trivially_exact,
     Candidates.gaussian,
+    Candidates.trivially_exact,
     Candidates.moments,
     *GAUSSIAN_FIRST,
 )

@@ -52,11 +52,11 @@ class Linearised(NamedTuple):
 
 
 class RestingNoise(Course[Linearised]):
-    """At equilibrium. Each steady state is found from the one before."""
+    """At equilibrium. Each steady state is found from the one before, and the first from ``near``."""
 
-    def __init__(self, readout: Readout, rule: Rule) -> None:
+    def __init__(self, readout: Readout, rule: Rule, near: SteadyState | None = None) -> None:
         super().__init__(readout, np.array([np.inf]), rule)
-        self._steady: SteadyState | None = None
+        self._steady = near
 
     def moments(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """What the columns read at the root and on average, and its covariance, by cell of the batch."""
