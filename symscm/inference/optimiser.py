@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -16,6 +17,7 @@ MOST_ITERATIONS = 1000
 MOST_FAILURES = 20  # steps in a row, each a quarter of the last, to points with no likelihood
 CLOSE_ENOUGH = 0.02  # the squared distance to the optimum, in standard errors
 NO_PROGRESS = 0.005  # of that tolerance: a step that gains less ends the search
+CRAWL_STEPS, CRAWL_GAIN = 30, 5.0  # so do so many steps that together gain so many tolerances
 # The first step, in the coordinates. From afar, short steps let the means settle before the spreads
 # move the time scales.
 NEAR_RADIUS, FAR_RADIUS = 1.0, 0.25
@@ -83,11 +85,15 @@ class _Search(Generic[Result]):
     ) -> None:
         self.height, self.lowest, self.highest, self.tolerance = height, lowest, highest, tolerance
         self.point, self.best, self.failures = first, self._finite(first), 0
+        self.recent: deque[float] = deque(maxlen=CRAWL_STEPS)  # the best value after each step
 
     def objective(self, point: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """What Fides minimises, with its gradient and Hessian."""
         found = self.best if np.array_equal(point, self.point) else self._tried(point)
-        if self.failures >= MOST_FAILURES or (found is self.best and self.has_arrived()):
+        self.recent.append(self.best.value)
+        gain = self.recent[-1] - self.recent[0]
+        crawls = len(self.recent) == CRAWL_STEPS and gain < CRAWL_GAIN * self.tolerance
+        if crawls or self.failures >= MOST_FAILURES or (found is self.best and self.has_arrived()):
             raise _Ended
         if found is None:
             return np.inf, -self.best.gradient, self.best.curvature

@@ -121,8 +121,9 @@ def _table(path: Path, required: Sequence[str]) -> pd.DataFrame:
             path
         )  # every table is read alike, and this one is not indexed
     except (ValueError, AssertionError, OSError) as error:
+        cause = str(error).strip().rstrip(".")
         raise SymscmError(
-            f"Cannot read {path.name}: {str(error).strip()} Save it as UTF-8, separated by tabs."
+            f"Cannot read {path.name}: {cause}. Save it as UTF-8, separated by tabs."
         ) from None
     if missing := [column for column in required if column not in table]:
         raise SymscmError(
