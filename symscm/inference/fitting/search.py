@@ -116,7 +116,8 @@ def _from_one_start(problem: Problem, tolerance: float, seed: int | None) -> Opt
         point = problem.unknowns.random_start(random)
         with contextlib.suppress(*NO_LAW):
             rough = _brought_near(problem, point)
-            return _settled(problem, point if rough is None else rough, tolerance).optimum
+            start: Estimate | np.ndarray = point if rough is None else rough
+            return _settled(problem, start, tolerance).optimum
     return None
 
 
