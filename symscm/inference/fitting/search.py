@@ -116,8 +116,7 @@ def _from_one_start(problem: Problem, tolerance: float, seed: int | None) -> Opt
         point = problem.unknowns.random_start(random)
         with contextlib.suppress(*NO_LAW):
             rough = _brought_near(problem, point)
-            start: Estimate | np.ndarray = point if rough is None else rough
-            return _settled(problem, start, tolerance).optimum
+            return _settled(problem, point if rough is None else rough, tolerance).optimum
     return None
 
 
@@ -125,7 +124,8 @@ def _from_starting_values(problem: Problem, tolerance: float) -> Estimate:
     """The first estimate that describes the data, or else the most probable."""
     first, found, refusals = problem.unknowns.first, list[Estimate](), []
     rough = _brought_near(problem, first)
-    for start in [first] if rough is None else [rough, first]:
+    starts: list[Estimate | np.ndarray] = [first] if rough is None else [rough, first]
+    for start in starts:
         try:
             found.append(_settled(problem, start, tolerance))
         except NO_LAW as refusal:

@@ -154,7 +154,7 @@ class MeansTable(Table):
     def dispersion(self, model: ParametricModel, terms: Sequence[Term], optimum: Optimum) -> float:
         """A fitted noise is too small by the freedom that the fit has used, and is itself uncertain.
 
-        This factor makes a normal interval as wide as Student's, to 3% from five spare readings on.
+        This factor makes a normal interval about as wide as Student's.
         """
         (term,) = terms
         assert isinstance(term, MeansTerm)
