@@ -24,6 +24,7 @@ Off = 2; On = 0; M = 0; Dex = 0; added = 1000
 on = 0.03; k = 150; decay = 0.03; gain = 3; K = 5; rise = 20; fade = 0.003; lag = 10
 """
 FREE = ["on", "k", "decay", "gain", "K", "rise", "fade", "lag", "factor_decay"]
+FREE_AT_ONE_DOSE = [name for name in FREE if name != "K"]
 EFFECTS = {"k": 0.2, "decay": 0.2}
 HEADERS = {
     "Replica": "replicate",
@@ -53,17 +54,18 @@ def read(name):
     return table.assign(Dex=table["Dex"].where(table["time"] > 0, 100))  # at time 0 none has acted
 
 
-def fitted_to(added):
-    """To dose and time, and to the cells that were given triptolide at these times."""
+def fitted_to(added, all_doses):
+    """To time and perhaps dose, and to the cells that were given triptolide at these times."""
     network = loaded(DUSP1).with_variation({"decay": 0.25})
     doses, blocked = read("Dusp1Data.csv"), read("DUSP1_predict_data_DUSP1_TPL_031224.csv")
+    doses, free = (doses, FREE) if all_doses else (doses[doses["Dex"] == 100], FREE_AT_ONE_DOSE)
     seen = blocked[blocked["added"].isna() | blocked["added"].isin(added)]
     data = [
         symscm.Experiment(doses[["Dex", "time", "M"]], before={}, likelihood="exact"),
         symscm.Experiment(seen, before={}, effects=EFFECTS, likelihood="exact"),
     ]
     began = time.process_time()
-    fitted = symscm.fit(network, data, 0, free=FREE)
+    fitted = symscm.fit(network, data, 0, free=free)
     print(*fitted.notes, f"It took {time.process_time() - began:.0f} s.", sep="\n")
     print(fitted.values.round(4).to_string(), fitted.estimate.tests, sep="\n", flush=True)
     return fitted, blocked[blocked["added"].isin(HELD_OUT)]
@@ -77,7 +79,7 @@ def treatments(fitted, cells):
 
 
 def held_out():
-    fitted, cells = fitted_to([75])
+    fitted, cells = fitted_to([75], all_doses=True)
     rows = {}
     for do, own in treatments(fitted, cells):
         times = np.unique(own["time"])
@@ -94,13 +96,14 @@ def held_out():
 
 
 def no_triptolide():
-    fitted, cells = fitted_to([])
+    """Only the dose that is predicted is fitted, as the intervals take hundreds of solves."""
+    fitted, cells = fitted_to([], all_doses=False)
     parts = {}
     for do, own in treatments(fitted, cells):
         means = own.groupby("time")["M"].mean()
         predicted = fitted.predict(do, times=means.index, before={k: do[k] for k in EFFECTS})
         parts[do["added"]] = predicted.loc["M"].assign(measured=means.to_numpy())
-        print(*predicted.attrs["notes"], sep="\n", flush=True)
+        print(parts[do["added"]].round(1), *predicted.attrs["notes"], sep="\n", flush=True)
     table = pd.concat(parts, names=["added"])
     holds = table["measured"].between(table["low"], table["high"]).sum()
     print(table.round(1), f"The 90% intervals hold {holds} of {len(table)} means.", sep="\n")
