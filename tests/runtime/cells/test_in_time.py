@@ -131,12 +131,12 @@ def test_what_no_method_gets_right_does_not_take_the_rest_with_it(model):
         symscm.counterfactual(network, {}, {}, read=[5], species=["M"])
 
 
-def test_cells_of_one_question_may_go_to_different_methods(model):
-    network = model("=> X; k; X => 2 X; 0.5*X; X => ; X; X = 0; k = 60").with_variation({"k": 1.0})
-    observed = {"X": [[3, 2], [1, 4], [200, 330]]}
+def test_a_cell_that_no_exact_run_resembles_goes_on_to_another_method(model):
+    network = model(BIRTH_DEATH.format(20)).with_variation({"k": 0.3})
+    observed = {"X": [[12, 17], [52, 71]]}
     answer = symscm.counterfactual(network, observed, {}, 200, seed=0, time=[1, 2], read=[2])
-    assert answer.methods == ("paths", "paths", "lna")
-    assert answer.samples["X"].mean("draw").to_numpy().ravel().tolist() == [2, 4, 330]
+    assert answer.methods == ("paths", "lna")
+    assert answer.samples["X"].mean("draw").to_numpy().ravel().tolist() == [17, 71]
 
 
 def test_a_table_with_time_and_cell_is_the_same_question(model, tmp_path):
