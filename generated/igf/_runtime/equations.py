@@ -69,6 +69,7 @@ class Equations:
     renamed: Mapping[str, str] = field(default_factory=dict)  # where Python needs another name
     molecules_per_unit: float = 1.0
     structural: Mapping[str, float] = field(default_factory=dict)  # built into stoichiometries
+    variation: Mapping[str, float] = field(default_factory=dict)  # each factor's CV between cells
 
     @cached_property
     def changing(self) -> list[str]:
@@ -101,6 +102,31 @@ class Equations:
         return [name for name, rate in rates.items() if varies(rate)]
 
     @cached_property
+    def varied(self) -> set[str]:
+        """The factors, and every parameter and initial amount that follows one."""
+        found = set(self.variation)
+        for name, value in self.values.items() if found else ():
+            if callable(value) and not found.isdisjoint(self.reads(value)):
+                found.add(name)
+        return found
+
+    @cached_property
+    def resumed(self) -> "Equations":
+        """The same, for runs that go on from a later time: a trigger that is true then has fired."""
+        events = [event._replace(fires_at_start=False) for event in self.events]
+        return replace(self, events=events) if events else self
+
+    @cached_property
+    def moving_laws(self) -> list[Law]:
+        """Every law of the reactions and the events."""
+        laws: list[Any] = []
+        for reaction in self.reactions:
+            laws += [reaction.rate, *reaction.change.values(), *reaction.needs.values()]
+        for event in self.events:
+            laws += [event.trigger, event.delay, event.priority, *event.assignments.values()]
+        return [law for law in laws if callable(law)]
+
+    @cached_property
     def readable(self) -> list[str]:
         """What can be observed and asked about."""
         return [*self.species, *self.outputs]
@@ -109,6 +135,12 @@ class Equations:
     def totals(self) -> list[Mapping[str, float]]:
         """The weights of every conserved total."""
         return [*(dict.fromkeys(pool, 1) for pool in self.pools), *self.conserved]
+
+    @cached_property
+    def total_weights(self) -> np.ndarray:
+        """The same as (total, changing species)."""
+        rows = [[total.get(name, 0) for name in self.changing] for total in self.totals]
+        return np.array(rows, float).reshape(len(rows), len(self.changing))
 
     @cached_property
     def slopes(self) -> dict[tuple[str, str], Formula]:

@@ -1,27 +1,34 @@
 """One network's samples and counterfactuals. The library and scm.py both ask here."""
 
-import math
-import numbers
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .answering import Plan
+from .arrays import stack
+from .conditions import by_cases, chosen
 from .equations import Equations
-from .errors import SymscmError, check_count, listing, random_generator, unknown_name, warn
+from .errors import (
+    SymscmError,
+    check_count,
+    random_generator,
+    unknown_name,
+)
 from .explanations.prior import Prior
 from .interventions import Do, by_names, single_valued
+from .measurement import Measurement, as_observed, checked_measurements
 from .memory import check_fits
 from .methods import method_named, method_names
 from .methods.protocol import Weighs
 from .observations import Noise, Observations
-from .questions.cases import by_condition, read_cells
-from .questions.draws import joined
+from .questions.cases import Cases
 from .questions.question import Draws, Question
+from .questions.sightings import check_time, checked_times, read_sightings
 from .questions.worlds import World, world_under
-from .verdicts import Outcome, Verdict
+from .unanswered import without_unsupported
+from .verdicts import Outcome
 
 DOUBTING_METHODS = ("auto", "lna")  # by default the others take the model as it stands
 
@@ -48,9 +55,19 @@ class Model:
         plan, wanted = _plan(method, None), self.names(species)
         check_fits((len(wanted), draws))
         world = world_under(self.equations, do).counted
-        question = self._question((world,), Observations(1, {}, {}), draws, seed, spread=spread)
+        question = Question(
+            (world,),
+            Observations(1, {}, {}),
+            draws,
+            random_generator(seed),
+            spread=spread,
+            mechanisms=self.mechanisms,
+            given=world.actions,
+        )
         worlds, verdicts = plan.answer(question, None if species is None else wanted)
-        return Outcome([_chosen(worlds[0], wanted)], 1, verdicts)
+        factors = chosen(worlds[0], list(question.free_factors))
+        outcome = Outcome([chosen(worlds[0], wanted)], 1, verdicts, factors)
+        return without_unsupported(outcome, plan.method is None)
 
     def counterfactual(
         self,
@@ -62,8 +79,10 @@ class Model:
         *,
         noise: Noise = 0.0,
         given: Do | None = None,
-        time: float | None = None,
+        time: Any = None,
         start: float | None = None,
+        read: Any = None,
+        measurements: Mapping[str, Measurement] | None = None,
         prior: Prior | None = None,
         species: Iterable[Any] | None = None,
         mediators: Iterable[str] = (),
@@ -77,36 +96,48 @@ class Model:
         """
         check_count("draws", draws)
         plan, wanted, random = _plan(method, prior), self.names(species), random_generator(seed)
-        _check_options(plan, time, start, runs, inference)
-        seen, conditions = read_cells(self.equations, observed, noise)
-        check_fits((2, len(wanted), seen.cells, draws))
-        options = {
-            "time": time,
-            "start": start,
-            "runs": runs,
-            "inference": inference,
-            "spread": spread,
+        equations, reads = self.equations, () if read is None else checked_times("read", read)
+        if measurements and hasattr(observed, "items"):
+            measurements = checked_measurements(equations, measurements)
+            equations, observed, noise = as_observed(equations, observed, noise, measurements)
+        sightings, conditions = read_sightings(equations, observed, noise, time)
+        time, seen = sightings[-1]
+        _check_options(plan, time, start, reads, runs, inference, equations is not self.equations)
+        check_fits((2, len(wanted), seen.cells, draws, max(len(reads), 1)))
+        in_time = time is not None or bool(reads)
+        if prior is not None and prior.as_it_stands < 1 and (in_time or equations.variation):
+            raise SymscmError(
+                "A question in time, or about cells that vary, weighs no explanations. Leave prior "
+                "out, and declare what may differ with network.with_variation."
+            )
+        before, after = (single_valued(by_names(each), in_time) for each in (given, do))
+        cases = Cases(equations, before, after, start, [each for _, each in sightings], conditions)
+        question = Question(
+            (),
+            seen,
+            draws,
+            random,
+            time=time,
+            start=start,
+            mediators=frozenset(mediators),
+            runs=runs,
+            inference=inference,
+            spread=spread,
+            mechanisms=self.mechanisms,
+            earlier=sightings[:-1],
+            reads=reads,
+        )
+        keys = [(name, when) for name in wanted for when in reads] or wanted
+        asked = None if species is None else wanted
+        worlds, verdicts = by_cases(plan, question, cases, asked, [*keys, *equations.variation])
+        factors = {
+            name: worlds[0][name]
+            for name in equations.variation
+            if not np.isnan(worlds[0][name]).all()
         }
-        actions = single_valued(by_names(given)), single_valued(by_names(do))
-        verdicts: list[Verdict] = []
-
-        def pieces() -> Iterator[tuple[np.ndarray, list[Draws]]]:
-            for cells, worlds, own in by_condition(self.equations, *actions, seen, conditions):
-                question = self._question(
-                    worlds,
-                    seen[cells],
-                    draws,
-                    random,
-                    do=own,
-                    mediators=frozenset(mediators),
-                    **options,
-                )
-                drawn, how = plan.answer(question, None if species is None else wanted)
-                verdicts.extend(replace(each, cells=cells[each.cells]) for each in how)
-                yield cells, [_chosen(world, wanted) for world in drawn]
-
-        outcome = Outcome(list(joined(pieces(), seen.cells, draws)), seen.cells, verdicts)
-        return _without_unsupported(outcome, plan)
+        worlds = [_along_time(world, wanted, reads) for world in worlds]
+        outcome = Outcome(worlds, seen.cells, verdicts, factors, sightings)
+        return without_unsupported(outcome, plan.method is None)
 
     def names(self, species: Iterable[Any] | None) -> list[str]:
         """Some species and outputs by name, checked; by default all."""
@@ -119,23 +150,11 @@ class Model:
                 raise unknown_name(name, "species or output", known)
         return names
 
-    def _question(
-        self, worlds: tuple[World, ...], seen: Observations, draws: int, seed: Any, **options: Any
-    ) -> Question:
-        random = random_generator(seed)
-        return Question(
-            worlds,
-            seen,
-            draws,
-            random,
-            mechanisms=self.mechanisms,
-            **options,
-        )
 
-
-def _chosen(amounts: Draws, names: list[str]) -> Draws:
-    """An output that goes on following time has no value at equilibrium."""
-    return {name: amounts.get(name, np.full((1, 1), np.nan)) for name in names}
+def _along_time(amounts: Draws, names: list[str], reads: tuple[float, ...]) -> Draws:
+    if not reads:
+        return chosen(amounts, names)
+    return {name: stack([amounts[name, time] for time in reads]) for name in names}
 
 
 def _plan(method: str, prior: Prior | None) -> Plan:
@@ -153,12 +172,21 @@ def _plan(method: str, prior: Prior | None) -> Plan:
     return Plan(chosen, prior)
 
 
-def _check_options(plan: Plan, time: Any, start: Any, runs: int | None, inference: str) -> None:
-    for name, value in (("time", time), ("start", start)):
-        if value is not None and not (
-            isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
-        ):
-            raise SymscmError(f"{name} is {value!r}. Give one time, 0 or more.")
+def _check_options(
+    plan: Plan,
+    time: Any,
+    start: Any,
+    reads: tuple[float, ...],
+    runs: int | None,
+    inference: str,
+    has_instruments: bool,
+) -> None:
+    check_time("start", start)
+    last = reads[-1] if reads else time
+    if start is not None and last is not None and start > last:
+        raise SymscmError(
+            f"start is {start}, after the cells are read at {last:g}. Give later times with read=."
+        )
     if runs is not None:
         check_count("runs", runs)
     factorised = plan.method is not None and not plan.method.automatic
@@ -166,24 +194,11 @@ def _check_options(plan: Plan, time: Any, start: Any, runs: int | None, inferenc
         raise SymscmError(
             f"inference={inference!r} belongs to the paper's SCM. Use it with method='gaussian'."
         )
-    if factorised and (time is not None or start):
+    if factorised and has_instruments:
         raise SymscmError(
-            "The paper's SCM describes an equilibrium. Leave method out with time, start or path."
+            "The paper's SCM takes one reading of a species, with Gaussian noise. Leave method out."
         )
-
-
-def _without_unsupported(outcome: Outcome, plan: Plan) -> Outcome:
-    """A cell that no run resembles gets no answer. Under `auto`, the other cells still get theirs."""
-    unsupported = np.flatnonzero(outcome.support == 0)
-    if not len(unsupported):
-        return outcome
-    cause = (
-        f"Too few simulated runs resemble cell {listing(unsupported, 5)} to support an answer. "
-        "Raise runs=, give noise=, or use method='master' where molecules are few."
-    )
-    if plan.method or len(unsupported) == outcome.cells:
-        raise SymscmError(cause)
-    warn(f"Their draws are NaN: {cause}")
-    blank = np.where(outcome.support == 0, np.nan, 0)[:, None]
-    worlds = [{name: values + blank for name, values in world.items()} for world in outcome.worlds]
-    return replace(outcome, worlds=worlds)
+    if factorised and (last is not None or start):
+        raise SymscmError(
+            "The paper's SCM describes an equilibrium. Leave method out with time, start, read or path."
+        )

@@ -196,11 +196,15 @@ class _Remainder:
         return implied
 
 
+class ImpossibleError(SymscmError):
+    """The network cannot have made what was observed."""
+
+
 def impossible(cells: np.ndarray, cause: str, places: np.ndarray | None = None) -> SymscmError:
     """The refusal of the cells in a mask. ``places`` are their numbers, if they are not all cells."""
     numbered = np.flatnonzero(cells) if places is None else places[cells]
     which = f" of cell {listing(numbered, 5)}" if cells.size > 1 or places is not None else ""
-    return SymscmError(
+    return ImpossibleError(
         f"The observation{which} is impossible: {cause}. Correct it, or give its measurement "
         "error with noise=."
     )

@@ -14,3 +14,4 @@ class Setting:
     held: frozenset[str]  # the species that stay at their initial amount
     pushed: frozenset[str]  # those of them where a molecule that enters pushes another out
     supplied: frozenset[str] = frozenset()  # those of them that are outside their totals
+    scaled: tuple[str, ...] = ()  # species whose totals were scaled, and may need rounding

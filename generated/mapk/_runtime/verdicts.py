@@ -1,14 +1,16 @@
 """The answer to a whole question, and how each piece of it was found."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .arrays import span
+from .errors import SymscmError
 from .explanations.weighing import Explanation
+from .observations import Observations
 from .questions.question import Draws
 
 
@@ -22,15 +24,20 @@ class Verdict:
     support: Any  # how many independent draws or runs back each cell
     error_bound: float | None = None
     explanations: tuple[Explanation, ...] = ()  # for a surprising cell
+    objection: str = ""  # why the cells with no support have none, if the method said
+    doubtful: frozenset[str] = frozenset()  # the species that the objection is about, if only some
+    refusal: SymscmError | None = None  # `auto`'s, if it then had no other method for them
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """Draws of each world, which broadcast to (cell, draw)."""
+    """Draws of each world, which broadcast to (cell, draw), or with reads to (cell, draw, time)."""
 
     worlds: list[Draws]
     cells: int
     verdicts: list[Verdict] = field(default_factory=list)
+    factors: Draws = field(default_factory=dict)  # each cell's own, where cells differ
+    sightings: tuple[tuple[float | None, Observations], ...] = ()  # what was seen, and when
 
     @cached_property
     def support(self) -> np.ndarray:
@@ -39,6 +46,17 @@ class Outcome:
         for verdict in self.verdicts:
             least[span(verdict.cells)] = np.minimum(least[span(verdict.cells)], verdict.support)
         return least
+
+    def without(self, cells: np.ndarray) -> list[Verdict]:
+        """The verdicts, less what they say of some cells."""
+        kept = ((each, ~np.isin(each.cells, cells)) for each in self.verdicts)
+        return [
+            replace(
+                each, cells=each.cells[own], support=np.broadcast_to(each.support, len(own))[own]
+            )
+            for each, own in kept
+            if own.any()
+        ]
 
     @cached_property
     def by_cell(self) -> list[list[Verdict]]:

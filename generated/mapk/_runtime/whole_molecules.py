@@ -6,6 +6,7 @@ from dataclasses import replace
 from .arrays import Array, floor, minimum, plain
 from .equations import Equations
 from .errors import SymscmError, listing, warn
+from .moieties import moiety_of
 from .setting import Setting
 
 SMALLEST_ROUNDED_TOTAL = 10  # molecules: rounding would move a smaller total by over 5%
@@ -20,6 +21,9 @@ def in_counts(equations: Equations, setting: Setting) -> Setting:
     that rounds to 0 is refused, since it might be a seed. Only the start of a state of a first-order
     pool, which its other states refill, is let pass, with a warning.
     """
+    for name in setting.scaled:
+        held = {species: setting.values[species] for species in setting.held}
+        setting = replace(setting, values=moiety_of(equations, name).rounded(setting.values) | held)
     converted = equations.molecules_per_unit != 1
     sizes: dict[str, Array] = {}
     for total in equations.totals if converted else ():
@@ -39,6 +43,8 @@ def in_counts(equations: Equations, setting: Setting) -> Setting:
                 wrong = wrong | lost
             elif lost.any():
                 emptied.append(name)
+        if name in equations.varied and name not in setting.held:
+            wrong = amount < 0  # a cell's own amount is the nearest count
         wrong = wrong | (amount >= _LARGEST_COUNT)
         if wrong.any():
             raise SymscmError(
@@ -51,7 +57,7 @@ def in_counts(equations: Equations, setting: Setting) -> Setting:
             f"The start of {listing(emptied)} is under half a molecule, and is taken as 0. To keep "
             f"it, {scale_advice(equations, setting)}."
         )
-    return replace(setting, values=setting.values | counts)
+    return replace(setting, values=setting.values | counts, scaled=())
 
 
 def scale_advice(equations: Equations, setting: Setting) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -10,8 +9,19 @@ from ..arrays import Array, floats, plain
 from ..equations import CLOCK, Equations
 from ..errors import SymscmError, listing, unknown_name
 from ..setting import Setting
-from .forms import Do, Form, Initial, Reservoir, Scale, by_names, finite_number, value_of
+from .forms import (
+    Do,
+    Form,
+    Initial,
+    Reservoir,
+    Scale,
+    ScaledInitial,
+    by_names,
+    finite_number,
+    value_of,
+)
 from .holds import with_holds
+from .knockdowns import countable, knockdowns, knocked_down
 
 
 def resolve(
@@ -25,8 +35,15 @@ def resolve(
     held: dict[str, Array] = {}
     supplied: dict[str, Array] = {}
     for name, action in actions.items():
-        _check_action(equations, name, action, name in species)
+        _check_name(equations, name)
         value = finite_number(name, value_of(action))
+        if isinstance(action, Form) and not isinstance(action, Scale) and name not in species:
+            raise SymscmError(
+                f"{action.keyword.title()} applies to species, and {name} is a parameter. "
+                "Give a number."
+            )
+        if isinstance(action, ScaledInitial):
+            assigned[name] = action.initial
         if name in species and (plain(value) < 0).any():
             raise SymscmError(f"do sets {name} to a negative amount. Give 0 or more.")
         if isinstance(action, Scale):
@@ -37,7 +54,11 @@ def resolve(
             supplied[name] = value
         else:
             held[name] = value
-    values = _values(equations, assigned, factors, state or {})
+    on_totals = knockdowns(equations, actions)
+    on_values = {name: factor for name, factor in factors.items() if name not in on_totals}
+    values = _values(equations, assigned, on_values, state or {})
+    scaled = countable(equations, values, on_totals)
+    values = knocked_down(equations, values, on_totals)
     if assigned or factors:
         _check_signs(equations, values)
     _check_structure(equations, values)
@@ -47,9 +68,9 @@ def resolve(
     pinned = {
         name
         for name in set_by_events & inputs & assigned.keys()
-        if not isinstance(actions[name], Initial)
+        if not isinstance(actions[name], Initial | Scale)
     }
-    return replace(setting, held=setting.held | pinned)
+    return replace(setting, held=setting.held | pinned, scaled=scaled)
 
 
 def _values(
@@ -91,7 +112,7 @@ def _check_structure(equations: Equations, values: Mapping[str, Array]) -> None:
             )
 
 
-def _check_action(equations: Equations, name: str, action: Any, is_species: bool) -> None:
+def _check_name(equations: Equations, name: str) -> None:
     if name in equations.outputs:
         sources = listing(filter(None, equations.reads(equations.outputs[name])))
         raise SymscmError(
@@ -101,13 +122,3 @@ def _check_action(equations: Equations, name: str, action: Any, is_species: bool
         )
     if name not in equations.values:
         raise unknown_name(name, "species or parameter", equations.values)
-    if isinstance(action, Scale):
-        if name in equations.changing:
-            raise SymscmError(
-                f"Scale applies to parameters and inputs, and {name} changes. Scale a rate."
-            )
-    elif isinstance(action, Form) and not is_species:
-        raise SymscmError(
-            f"{action.keyword.title()} applies to species, and {name} is a parameter. "
-            "Give a number."
-        )

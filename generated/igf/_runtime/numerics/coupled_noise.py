@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from .kinetics import sparse_if_large
+from .kinetics import Flow, Kinetics, sparse_if_large
 from .linear_noise import LinearNoise
 from .lyapunov import lyapunov
 from .steady_state import settle
@@ -90,18 +90,8 @@ class CoupledNoise:
     def shared_diffusion(self, first: int, second: int) -> np.ndarray:
         """S diag(shared rates) S', between the coordinates of two worlds."""
         one, other = self.worlds[first], self.worlds[second]
-        rates, other_rates = one.flow.rates, other.flow.rates
         gap = self.unshared[min(first, second), max(first, second)] if first != second else 0
-        shared = ((abs(rates) + abs(other_rates) - gap) / 2).clip(0) * (rates * other_rates > 0)
-        for own, opposite in ((one.kinetics, other.kinetics), (other.kinetics, one.kinetics)):
-            for row, state in enumerate(own.pushed):
-                if state not in opposite.pushed:  # an instant exit has no counterpart
-                    shared = shared * (own.pushed_steps[row] >= 0)
-        steps, other_steps = (world.kinetics.parts.steps for world in (one, other))
-        noise = (steps * (shared * one.kinetics.parts.noisy)) @ other_steps.T
-        noise = noise.toarray() if sparse.issparse(noise) else noise
-        noise = one.kinetics.effect(one.flow.route, noise)
-        noise = other.kinetics.effect(other.flow.route, noise.T).T
+        noise = shared_noise(one.kinetics, one.flow, other.kinetics, other.flow, gap)
         return noise[np.ix_(one.independent, other.independent)]
 
     @cached_property
@@ -116,19 +106,14 @@ class CoupledNoise:
         if one.kinetics.pushed or other.kinetics.pushed:
             return abs(gap)
         first, second = (self._gradients[at] @ self.links[at] for at in pair)
-        gaussian = _mean_size(gap, _variances(second - first, covariance))
-        # A difference of a molecule or so is mostly zero, and far from Gaussian. Then the gap is no
-        # more than the sum of what each species adds to it.
         effect = other.root - one.root
         variances = _variances(self.links[pair[1]] - self.links[pair[0]], covariance)
-        sizes = _mean_size(effect, variances)
-        if self.whole:
-            sizes = np.clip(effect**2 + variances, abs(effect), sizes)
+        sizes = effect_sizes(effect, variances, self.whole)
         if pair == (0, 1):
             sizes = np.where(self.effect_signs == 0, sizes, abs(effect))
         gradients = self._gradients[pair[1]]
-        bound = abs(gap - gradients @ effect) + abs(gradients) @ sizes
-        return np.maximum(np.minimum(gaussian, bound), abs(gap))
+        parts = abs(gap - gradients @ effect) + abs(gradients) @ sizes
+        return _bounded_gap(gap, _variances(second - first, covariance), parts)
 
     @cached_property
     def influences(self) -> tuple[np.ndarray, np.ndarray]:
@@ -174,6 +159,57 @@ class CoupledNoise:
         rises = along @ up | against @ down | (offset > 0)
         falls = along @ down | against @ up | (offset < 0)
         return rises * 1.0 - falls
+
+
+def shared_noise(one: Kinetics, flow: Flow, other: Kinetics, other_flow: Flow, gap: Any) -> Any:
+    """S diag(shared rates) S', as (..., species, species). ``gap`` is E|a - a'| by reaction."""
+    rates, other_rates = flow.rates, other_flow.rates
+    shared = ((abs(rates) + abs(other_rates) - gap) / 2).clip(0) * (rates * other_rates > 0)
+    for own, opposite in ((one, other), (other, one)):
+        for row, state in enumerate(own.pushed):
+            if state not in opposite.pushed:  # an instant exit has no counterpart
+                shared = shared * (own.pushed_steps[row] >= 0)
+    if one.parts is other.parts:
+        noise = one.parts.diffusion(shared)
+    else:  # `do` has changed a stoichiometry
+        steps = one.parts.drift.matrix.toarray() * (shared * one.parts.noisy)[..., None, :]
+        noise = other.parts.drift(steps)
+    return other.effect(other_flow.route, one.effect(flow.route, noise).mT).mT
+
+
+def unshared_rates(
+    gap: np.ndarray,
+    gradients: Sequence[np.ndarray],
+    effect: np.ndarray,
+    covariance: np.ndarray,
+    whole: bool,
+) -> np.ndarray:
+    """E|a - a'| for each reaction, in a batch of pairs of worlds.
+
+    Args:
+        gap: The second world's rates less the first's, as (..., reaction).
+        gradients: Of each world's rates by its species, as (..., reaction, species).
+        effect: The second world's amounts less the first's, as (..., species).
+        covariance: Over both worlds' species, side by side.
+        whole: Whether the amounts are counts.
+    """
+    difference, size = np.concatenate([-gradients[0], gradients[1]], -1), effect.shape[-1]
+    own, crossed = covariance.diagonal(0, -2, -1), covariance.diagonal(size, -2, -1)
+    sizes = effect_sizes(effect, (own[..., :size] + own[..., size:] - 2 * crossed).clip(0), whole)
+    parts = abs(gap - np.vecdot(gradients[1], effect[..., None, :]))
+    parts += np.vecdot(abs(gradients[1]), sizes[..., None, :])
+    return _bounded_gap(gap, ((difference @ covariance) * difference).sum(-1).clip(0), parts)
+
+
+def effect_sizes(effect: np.ndarray, variances: np.ndarray, whole: bool) -> np.ndarray:
+    """E|x' - x|. A difference of a molecule or so is mostly zero, and far from Gaussian."""
+    sizes = _mean_size(effect, variances)
+    return np.clip(effect**2 + variances, abs(effect), sizes) if whole else sizes
+
+
+def _bounded_gap(gap: np.ndarray, variances: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    """E|a - a'| is that of a Gaussian, but no more than the sum of the ``parts`` that species add."""
+    return np.maximum(np.minimum(_mean_size(gap, variances), parts), abs(gap))
 
 
 def _variances(gradients: np.ndarray, covariance: np.ndarray) -> np.ndarray:

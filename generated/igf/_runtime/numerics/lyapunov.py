@@ -1,5 +1,7 @@
 """The stationary covariance of linear stochastic equations."""
 
+import contextlib
+
 import numpy as np
 
 from ..arrays import Array, floats, namespace, plain
@@ -8,6 +10,7 @@ from ..errors import NoEquilibriumError
 MOST_DOUBLINGS = 64  # each squares the remainder, so this spans any rates that floats can hold
 REMAINDER = 1e-12  # of the propagator; the error of the covariance is about its square
 NEGLIGIBLE = 1e-100
+JITTERS = (1e-12, 1e-9)  # of each variance, so that a singular covariance has a triangular factor
 ROUNDING = 1e-11  # an eigenvalue of a correlation matrix below this is zero
 
 
@@ -68,6 +71,21 @@ def matrix_root(covariance: np.ndarray, scale: np.ndarray | None = None) -> np.n
     variances, axes = np.linalg.eigh(covariance / np.outer(scale, scale))
     kept = variances > ROUNDING
     return scale[:, None] * axes[:, kept] * np.sqrt(variances[kept])
+
+
+def triangular_root(covariance: np.ndarray) -> np.ndarray:
+    """An R with R R' equal to each of some covariances, as (..., n, n). They may be singular."""
+    scale = np.sqrt(covariance.diagonal(0, -2, -1).clip(1e-300))[..., None]
+    with np.errstate(over="ignore"):
+        correlation = covariance / scale / scale.mT
+    correlation[abs(correlation) > 1.001] = 0  # of a variance that is zero but for rounding
+    diagonal = np.arange(covariance.shape[-1])
+    for jitter in JITTERS:
+        correlation[..., diagonal, diagonal] = 1 + jitter
+        with contextlib.suppress(np.linalg.LinAlgError):
+            return scale * np.linalg.cholesky(correlation)
+    variances, directions = np.linalg.eigh(correlation)  # rounding has left it short of definite
+    return scale * directions * np.sqrt(variances.clip(0))[..., None, :]
 
 
 def pseudo_inverse(covariance: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Looks for stable states besides the one that the initial state leads to."""
 
 import functools
+import math
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +14,7 @@ from .steady_state import SteadyState
 
 MOST_SEARCHED_SPECIES = 200
 STARTS = 32
+MOST_DOUBLINGS = 120  # of an implicit step, with those that are taken back
 
 
 def can_be_searched(kinetics: Kinetics) -> bool:
@@ -87,15 +89,17 @@ def _scattered(kinetics: Kinetics, steady: SteadyState) -> np.ndarray:
 
 
 def relaxed(
-    kinetics: Kinetics,
-    states: np.ndarray,
-    steady: SteadyState,
+    kinetics: Kinetics, states: np.ndarray, steady: SteadyState, growth: float = 2.0
 ) -> np.ndarray:
-    """Implicit Euler steps that grow while they stay positive: a cheap, batched stand-in for the ODE."""
+    """Implicit Euler steps that grow while they stay positive: a cheap, batched stand-in for the ODE.
+
+    States are (state, species). A ``growth`` of the step that is nearer 1 keeps nearer to the path.
+    """
     independent, link = kinetics.reduced(steady.live, steady.amounts)
     fastest = abs(kinetics.flow(states).jacobian).max((-2, -1)) + steady.relaxation_rate
-    step = 1 / np.nan_to_num(fastest, nan=1)
-    for _ in range(120):
+    step, longest = 1 / np.nan_to_num(fastest, nan=1), 1e6 / steady.relaxation_rate
+    ends, moving = states.copy(), np.arange(len(states))
+    for _ in range(round(MOST_DOUBLINGS / math.log2(growth))):
         flow = kinetics.flow(states)
         drift = flow.jacobian[:, independent] @ link
         matrix = np.eye(len(independent)) / step[:, None, None] - drift
@@ -106,7 +110,11 @@ def relaxed(
         taken = usable & np.isfinite(moved).all(-1)
         taken &= ~kinetics.negative(moved, 1e-12 * steady.peaks).any(-1)
         states = np.where(taken[:, None], np.where(kinetics.negative(moved), 0, moved), states)
-        step = np.where(taken, np.minimum(2 * step, 1e6 / steady.relaxation_rate), step / 4)
-        if same_state(states, steady.amounts, steady).all():
+        ends[moving] = states
+        resting = (step == longest) & (abs(moves) <= 1e-9 * (abs(states) + steady.peaks)).all(-1)
+        step = np.where(taken, np.minimum(growth * step, longest), step / 4)
+        going_on = ~resting & ~same_state(states, steady.amounts, steady)
+        if not going_on.any():
             break
-    return states
+        states, step, moving = states[going_on], step[going_on], moving[going_on]
+    return ends

@@ -38,7 +38,7 @@ def _self_contained(world: World) -> World:
 def ends_surely(world: World) -> bool:
     """Whether every cell has the equilibrium that the deterministic path through the events has."""
     final, equations = world.final, world.equations
-    if final.ending is None:
+    if final.ending is None or all(reaction.continuous for reaction in equations.reactions):
         return True
     if final.ending.armed or not final.settles or final.steady.depends_on_path:
         return False

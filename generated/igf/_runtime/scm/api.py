@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..arrays import plain
 from ..errors import SymscmError, check_count, listing, unknown_name
 from ..interventions import Actions, Do, both_worlds, by_names, value_of
 from ..model import Model
 from ..observations import Noise, completed, read_observations
 from ..questions.draws import compact
+from ..variation import alike_in_all_cells
 from ..verdicts import Outcome
 from . import abduction as steps
 from .abduction import SVI_STEPS, Counterfactual
@@ -22,7 +24,7 @@ from .mechanisms import METHODS, Intervened, Mechanisms
 from .models import amounts_as_sites, noise_as_sites
 from .noise import generator_for
 from .particles import Abduction
-from .per_cell import alike_cells, for_each, has_vectors, in_order, longest
+from .per_cell import alike_cells, by_cell, has_vectors, in_order, longest
 from .totals import Amounts
 
 
@@ -48,7 +50,8 @@ class StructuralModel:
 
     def means(self, do: Do | None) -> Amounts:
         scm = self.mechanisms.under(do, "gaussian")
-        return evaluate(scm, lambda name, assignment: assignment.mean)
+        amounts = evaluate(scm, lambda name, assignment: assignment.mean)
+        return {name: amounts[name] for name in scm.equations.readable}
 
     def assign(self, noise: Mapping[Any, Any], do: Do | None, method: str) -> Amounts:
         given, used = by_names(noise), set()
@@ -62,7 +65,7 @@ class StructuralModel:
             return assignment.assign(tensor(given[name]))
 
         scm = self.mechanisms.under(do, method)
-        known = [*scm.equations.species, *self.mechanisms.block_of]
+        known = [*scm.equations.species, *scm.equations.variation, *self.mechanisms.block_of]
         unknown = given.keys() - set(known)
         if unknown and not scm.edited:  # an edited model may have sites of its own
             raise unknown_name(unknown.pop(), "species", known)
@@ -86,7 +89,7 @@ class StructuralModel:
         scm = self._for_draws(given, method, per_cell=True)
         seen = read_observations(scm.equations.readable, observed, noise)
         _check_data_have_no_gradient(observed)
-        seen = completed(scm.equations, scm.setting, seen)
+        seen = completed(alike_in_all_cells(scm.equations, scm.actions), scm.setting, seen)
         return steps.abduct(scm, seen, draws, generator_for(seed), inference, svi_steps)
 
     def predict(
@@ -102,9 +105,10 @@ class StructuralModel:
             return steps.sample(self._for_draws(do, method, per_cell=False), draws, random)
         places, parts = [], []
         for rows, (own,) in alike_cells(draws, actions):
-            (world,) = self._model.sample(len(rows), own, method, random).worlds
+            outcome = self._model.sample(len(rows), own, method, random)
+            drawn = outcome.worlds[0] | outcome.factors
             places.append(rows)
-            parts.append({name: _tensor_of(x, (1, len(rows)))[0] for name, x in world.items()})
+            parts.append({name: _tensor_of(x, (1, len(rows)))[0] for name, x in drawn.items()})
         return in_order(parts, places)
 
     def counterfactual(
@@ -140,27 +144,33 @@ class StructuralModel:
             **options,
         )
         _check_data_have_no_gradient(observed)
+        shape = (draws,) if "read" not in options else (draws, np.size(plain(options["read"])))
         if has_vectors(before, after):
-            return self._by_groups(ask, observed, before, after, draws)
+            columns = by_cell(observed, options.get("time"), longest(before, after))
+            return self._by_groups(ask, columns, before, after, shape)
         outcome = ask(observed, after, given=before)
-        return _as_tensors(outcome, (outcome.cells, draws))
+        return _as_tensors(outcome, (outcome.cells, *shape))
 
     def _by_groups(
-        self, ask: Callable[..., Outcome], observed: Any, given: Actions, do: Actions, draws: int
+        self,
+        ask: Callable[..., Outcome],
+        columns: Mapping[str, np.ndarray],
+        given: Actions,
+        do: Actions,
+        shape: tuple[int, ...],
     ) -> Counterfactual:
         """Ask once for each group of cells that have the same values of ``given`` and ``do``."""
-        seen = read_observations(self.mechanisms.network.readable, observed, 0.0)
-        cells = max(seen.cells, longest(given, do))
-        columns = {name: for_each(name, values, cells) for name, values in seen.values.items()}
+        cells = max(map(len, columns.values()), default=longest(given, do))
         places, parts = [], []
         for rows, (own_given, own_do) in alike_cells(cells, given, do):
             outcome = ask({name: x[rows] for name, x in columns.items()}, own_do, given=own_given)
             places.append(rows)
-            parts.append(_as_tensors(outcome, (len(rows), draws)))
+            parts.append(_as_tensors(outcome, (len(rows), *shape)))
         factual = in_order([part.factual for part in parts], places)
         sizes = in_order([{"size": part.effective_size} for part in parts], places)["size"]
         methods = dict.fromkeys(name for part in parts for name in part.method.split("+"))
-        return Counterfactual(in_order(parts, places), factual, sizes, "+".join(methods))
+        factors = in_order([part.factors for part in parts], places)
+        return Counterfactual(in_order(parts, places), factual, factors, sizes, "+".join(methods))
 
     def _runs_directly(self, method: str, *actions: Actions) -> bool:
         """Whether the mechanisms answer by themselves. The library's route takes only plain numbers."""
@@ -198,11 +208,13 @@ def _check_data_have_no_gradient(observed: Any) -> None:
         )
 
 
-def _as_tensors(outcome: Outcome, shape: tuple[int, int]) -> Counterfactual:
+def _as_tensors(outcome: Outcome, shape: tuple[int, ...]) -> Counterfactual:
     factual, other = ({k: _tensor_of(x, shape) for k, x in each.items()} for each in outcome.worlds)
-    return Counterfactual(other, factual, tensor(outcome.support).expand(shape[0]), outcome.method)
+    factors = {name: _tensor_of(x, shape[:2]) for name, x in outcome.factors.items()}
+    sizes = tensor(outcome.support).expand(shape[0])
+    return Counterfactual(other, factual, factors, sizes, outcome.method)
 
 
-def _tensor_of(values: np.ndarray, shape: tuple[int, int]) -> Tensor:
+def _tensor_of(values: np.ndarray, shape: tuple[int, ...]) -> Tensor:
     """It shares the array's memory where it may."""
     return torch.from_numpy(np.require(compact(values), float, "W")).expand(shape)

@@ -35,7 +35,7 @@ def evaluate(
     note: Note = lambda name, amount: amount,
     floors: Mapping[str, float] = {},
 ) -> Amounts:
-    """Every species and output, parents first.
+    """Every species and output, parents first, and then the factors between cells.
 
     Args:
         scm: The model and its intervention.
@@ -45,7 +45,8 @@ def evaluate(
             much of a species, or else 0.
     """
     equations = scm.equations
-    inputs = {name: note(name, scm.setting.values[name]) for name in equations.inputs}
+    alike = (name for name in equations.inputs if name not in equations.varied)
+    inputs = {name: note(name, scm.setting.values[name]) for name in alike}
     run = _Run(scm, inputs, draw, floors)
     try:
         with _RUNNING, pyro.validation_enabled(False), run:
@@ -53,13 +54,14 @@ def evaluate(
     except NoEquilibriumError as refusal:
         raise _with_advice(refusal, scm) from None
     run.finish(returned)
+    inputs |= {name: note(name, run.start[name]) for name in equations.inputs if name not in inputs}
     amounts = inputs | {
         name: run.amounts[name] if name in run.noisy else note(name, run.amounts[name])
         for name in equations.changing
     }
     everything = equations.with_outputs({}, run.values) if equations.outputs else {}
     outputs = {name: note(name, tensor(everything[name])) for name in equations.outputs}
-    return {name: amounts[name] for name in equations.species} | outputs
+    return {name: amounts[name] for name in equations.species} | outputs | run.factors
 
 
 class _Run(Messenger):
@@ -73,12 +75,14 @@ class _Run(Messenger):
         self.start, self.held = scm.setting.values, scm.setting.held
         self.values = self.start | inputs  # what laws read: a species' start, until it is known
         self.p = scm.p
-        if any(amount is not self.start[name] for name, amount in inputs.items()):
+        self.set_inputs = {name: x for name, x in inputs.items() if x is not self.start[name]}
+        if self.set_inputs:
             self.p = self.mechanisms.names.with_inputs(scm.p, inputs)
             self.start = self._start_under(self.p)
             self.values = self.start | inputs
         self.final_p = self.p  # as the model has it at its end, with any priors drawn
         self.amounts: Amounts = {}
+        self.factors: Amounts = {}
         self.handed: Amounts = {}  # what the model was given for each site
         self.noisy: set[str] = set()
         self.solvers: dict[Block | JointDistribution, Solver] = {}
@@ -106,6 +110,30 @@ class _Run(Messenger):
 
     def _pyro_check_handlers(self, message: Any) -> None:
         self.final_p = message["args"][0]
+        message["done"] = message["stop"] = True
+
+    def _pyro_whole(self, message: Any) -> None:
+        if not self.scm.counts:
+            message["value"], message["done"] = message["args"][0], True
+        message["stop"] = True
+
+    def _pyro_own_parameters(self, message: Any) -> None:
+        """Resolve `do` again for each cell: only that knows what it sets and what it scales."""
+        p, factors = message["args"]
+        names = self.mechanisms.names
+        priors = {name: x for name, x in vars(p).items() if x is not getattr(self.p, name)}
+        if varied := [
+            x for name, x in names.attributes.items() if x in priors and names.varies(name)
+        ]:
+            raise SymscmError(
+                f"generative_model of pyro_model.py replaces {listing(varied)}, which differs between "
+                "cells. Do that after own_parameters, and multiply by its factor there."
+            )
+        self.scm = self.scm.of_cells(factors, self.set_inputs)
+        self.start, self.p = self.scm.setting.values, self.scm.p
+        self.values = self.start | {name: self.values[name] for name in self.amounts}
+        self.factors = {name: self.start[name] for name in factors}
+        message["value"] = self.final_p = replace(self.p, **priors) if priors else self.p
         message["done"] = message["stop"] = True
 
     def _pyro_determined(self, message: Any) -> None:
@@ -184,7 +212,7 @@ class _Run(Messenger):
 
     def _solver_for(self, joint: JointDistribution) -> Solver:
         if joint not in self.solvers:
-            setting = joint.setting(replace(self.scm.setting, values=self.start))
+            setting = joint.setting(replace(self.scm.setting, values=self.start), self.scm.counts)
             self.solvers[joint] = joint.solver(
                 self.scm.equations, setting, joint.species, self.scm.counts
             )

@@ -11,16 +11,25 @@ from torch import Tensor
 
 from ..equations import Equations
 from ..errors import SymscmError, unknown_name
-from ..interventions import Actions, Do, Reservoir, solve_targets, value_of, with_value
+from ..interventions import (
+    Actions,
+    Do,
+    Reservoir,
+    merged,
+    resolve,
+    solve_targets,
+    value_of,
+    with_value,
+)
 from ..setting import Setting
 from ..whole_molecules import in_counts
 from .assignments import tensor
-from .edits import Edits, check_propensities
+from .edits import REGENERATE, Edits, check_propensities
 from .first_order import FirstOrder
 from .last_event import final_equations, final_setting
 from .parameters import ParameterMap
 from .solver import Solver, read_by
-from .totals import dependents, with_dependents
+from .totals import Amounts, dependents
 
 METHODS = ("quantile", "gaussian")
 
@@ -51,6 +60,7 @@ class Mechanisms:
         blocks: In causal order.
         totals: The attribute of Parameters for each total, under the species that follows from it.
         fields: The attribute for each parameter that Python needs another name for.
+        cvs: The attribute for each factor's coefficient of variation.
     """
 
     def __init__(
@@ -60,12 +70,11 @@ class Mechanisms:
         blocks: Sequence[Block],
         totals: Mapping[str, str] = {},
         fields: Mapping[str, str] = {},
+        cvs: Mapping[str, str] = {},
     ) -> None:
-        self.module, self.blocks, self.following = module, blocks, frozenset(totals)
+        self.module, self.blocks = module, blocks
         self.edits = Edits(equations, module)
-        self.names = ParameterMap(
-            with_dependents(equations, self.following), module.DEFAULTS, totals, fields
-        )
+        self.names = ParameterMap(equations, module.DEFAULTS, totals, fields, cvs)
         self.block_of = {name: b for b in blocks for name in (*b.species, *b.auxiliary)}
 
     @functools.cached_property
@@ -76,7 +85,7 @@ class Mechanisms:
     @functools.cached_property
     def equations(self) -> Equations:
         """The network from its last event on, which is what the mechanisms describe."""
-        return with_dependents(final_equations(self.network), self.following)
+        return final_equations(self.network)
 
     @functools.cached_property
     def drawn(self) -> dict[Block, list[str]]:
@@ -137,7 +146,7 @@ class Mechanisms:
             setting = in_counts(self.equations, setting)
         edited = self.edits.mechanisms()
         own = set(edited) - {self.names.attributes.get(name) for name in actions}
-        p = self.names.parameters(setting.values, own)
+        p = self.names.parameters(setting.values, self.network.variation, own)
         return Intervened(self, actions, setting, p, method, edited)
 
 
@@ -166,6 +175,22 @@ class Intervened:
     @property
     def equations(self) -> Equations:
         return self.mechanisms.equations
+
+    def of_cells(self, factors: Amounts, inputs: Amounts) -> "Intervened":
+        """The same intervention on cells with these factors. A handler has set the ``inputs``."""
+        mechanisms = self.mechanisms
+        if mechanisms.network is not self.equations:
+            raise SymscmError(
+                "The paper's SCM cannot follow each cell's factors through the events. Leave method "
+                "out, or use the network that symscm.after_last_event gives."
+            )
+        if "own_parameters" in self.edited:
+            raise SymscmError(
+                "own_parameters in pyro_model.py was edited, so what the factors multiply in "
+                f"gillespie.py is stale. Undo that, {REGENERATE}."
+            )
+        setting = resolve(self.equations, merged(factors, self.actions) | inputs)
+        return mechanisms.in_setting(setting, self.actions, self.method)
 
     @functools.cached_property
     def stalled(self) -> set[Block]:

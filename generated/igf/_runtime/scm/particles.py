@@ -16,11 +16,11 @@ from .assignments import Affine, Assignment, Count, tensor
 from .evaluation import evaluate
 from .gradients import weighted
 from .mechanisms import Intervened
+from .proposal import READING_WINDOW, Proposal
 from .totals import Amounts
 
 LEAST_EFFECTIVE_SIZE = 10
 RELAXATION = 0.5  # the error, in molecules, that stands in for an exact match where none can occur
-OUTPUT_WINDOW = 0.05  # the same for an output, which has its own unit, as a share of its spread
 ROUNDING = 1e-7  # relative
 COUNT_VARIANCE = 0.5  # what a proposal allows for the steps of a count
 
@@ -31,7 +31,7 @@ class Abduction:
 
     Attributes:
         noise: The standard normal noise of each site, as (cell, draw).
-        factual: Each amount, as (cell, draw).
+        factual: Each amount, and each factor between cells, as (cell, draw).
         effective_size: Of the importance sample, as (cell,).
         unweighted: Where the draws' weights have a gradient: their logarithms, and the noise and
             the amounts without that gradient.
@@ -53,6 +53,7 @@ class Sampler:
         particles: How many for each cell.
         fitted: Noise to use, as (cell, particle), where it would be drawn.
         unused: The sites whose noise nobody will read, so that one draw does.
+        proposal: Where cells differ, what to draw their factors and hidden species from.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class Sampler:
         particles: int,
         fitted: Amounts | None = None,
         unused: Container[str] = (),
+        proposal: Proposal | None = None,
     ) -> None:
         self.scm, self.seen, self.random, self.fitted = scm, seen, random, fitted
         self.shape, self.unused, self.has_drawn = (seen.cells, particles), unused, False
@@ -72,6 +74,9 @@ class Sampler:
         self.values = {name: torch.from_numpy(v)[:, None] for name, v in seen.values.items()}
         self.missing = {name: v.isnan() for name, v in self.values.items() if v.sum().isnan()}
         self.values |= {name: self.values[name].nan_to_num() for name in self.missing}
+        self.proposed: Amounts = {}
+        if proposal is not None:
+            self.proposed, self.log_weight = proposal.draw(particles, random)
         self.amounts = evaluate(scm, self._draw)
         for name in seen.values:
             if seen.noise[name] or name not in self.noise:
@@ -81,6 +86,8 @@ class Sampler:
         self.has_drawn = True
         if self.fitted is not None:
             return self.fitted[name]
+        if name in self.proposed:
+            return self.proposed[name]
         return torch.from_numpy(self.random.standard_normal(self.shape))
 
     def _weigh(self, name: str, log_likelihood: Tensor) -> None:
@@ -133,8 +140,8 @@ class Sampler:
         if error:
             return -(((amount - value) / error) ** 2) / 2
         window: Any = RELAXATION
-        if name in self.scm.equations.outputs:
-            window = OUTPUT_WINDOW * amount.expand(self.shape).std(-1, correction=0)[:, None]
+        if name not in self.scm.equations.changing:
+            window = READING_WINDOW * amount.expand(self.shape).std(-1, correction=0)[:, None]
         fits = (amount - value).abs() <= window + ROUNDING * value.abs()
         if amount.requires_grad and not (fits | self.missing.get(name, False)).all():
             raise SymscmError(
@@ -167,14 +174,15 @@ class Sampler:
         """Equally weighted draws, by systematic resampling."""
         size = self.effective_size()
         for name, cells in self.ruled_out.items():
-            if cells.any():
+            if cells.any() and not self.proposed:  # other factors might have fitted
                 cause = f"the model never gives {name} that amount, given its parents"
                 raise impossible(cells, cause)
         if (size < LEAST_EFFECTIVE_SIZE).any():
+            others = "method='auto'" if self.proposed else "inference='svi' or method='lna'"
             raise SymscmError(
                 f"Too few draws fit cell {listing(np.flatnonzero(size < LEAST_EFFECTIVE_SIZE), 5)}: "
                 f"the effective sample size is {size.min():.1f}. Observe more of the parents, give "
-                "noise=, or use inference='svi' or method='lna'."
+                f"noise=, or use {others}."
             )
         edges = self.log_weight.detach().expand(self.shape).softmax(-1).cumsum(-1)
         places = (self.random.permutation(draws) + self.random.random((self.seen.cells, 1))) / draws

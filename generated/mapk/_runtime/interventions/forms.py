@@ -1,6 +1,7 @@
 """The forms that an entry of ``do`` can take. A plain number sets or holds what it names."""
 
 import math
+import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -43,12 +44,60 @@ class Reservoir(Form):
 
 
 class Scale(Form):
-    """Multiply a parameter or an input by a factor, as an inhibitor does."""
+    """Multiply a parameter or an input by a factor, as an inhibitor does.
+
+    On a changing species it is a knock-down: it scales the conserved total that the species is in.
+    """
 
     keyword = "scale"
 
 
-FORMS = {form.keyword: form for form in (Target, Initial, Reservoir, Scale)}
+@dataclass(frozen=True)
+class ScaledInitial(Scale):
+    """A Scale on top of an Initial of the same species."""
+
+    keyword = "scaled initial"
+    initial: Array
+
+
+class Rescale(Scale):
+    """A Scale in place of an earlier entry, where a plain one would multiply that."""
+
+    keyword = "rescale"
+
+
+@dataclass(frozen=True)
+class Schedule(Form):
+    """An action from each time on, such as ``Schedule({0: 5, 30: 0})``.
+
+    Each is a number, Scale, Initial or Reservoir, or None to lift the entry. Each replaces the one
+    before, and nothing is done before the first.
+    """
+
+    keyword = "schedule"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.value, Mapping) or not self.value:
+            raise SymscmError(
+                f"A Schedule is given {self.value!r}. Give a value for each time, such as "
+                "Schedule({0: 5, 30: 0})."
+            )
+        for time, action in self.value.items():
+            if not (isinstance(time, numbers.Real) and 0 <= float(time) < math.inf):
+                raise SymscmError(f"A Schedule has the time {time!r}. Give numbers, 0 or more.")
+            if isinstance(_own(action), Target | Schedule | Mapping):
+                raise SymscmError(
+                    f"A Schedule has {action!r} at time {time:g}. Give a number, Scale, Initial, "
+                    "Reservoir or None."
+                )
+        in_order = {float(time): _own(self.value[time]) for time in sorted(self.value)}
+        object.__setattr__(self, "value", in_order)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.value.items()))
+
+
+FORMS = {form.keyword: form for form in (Target, Initial, Reservoir, Scale, Schedule)}
 
 
 def by_names(do: Do | None) -> Actions:
@@ -57,7 +106,14 @@ def by_names(do: Do | None) -> Actions:
         return {}
     if not hasattr(do, "items"):
         raise SymscmError(f"do is {do!r}. Give a dict, such as {{'K3': 25}}.")
+    for name, action in do.items():
+        if isinstance(action, Mapping):
+            raise SymscmError(f"do gives {name} a dict. For a value at each time, use Schedule.")
     return {str(name): _own(action) for name, action in do.items()}
+
+
+def has_schedule(*dos: Do | None) -> bool:
+    return any(isinstance(action, Schedule) for do in dos for action in by_names(do).values())
 
 
 def _own(action: Any) -> Any:
@@ -74,23 +130,35 @@ def with_value(action: Any, value: Any) -> Any:
     return replace(action, value=value) if isinstance(action, Form) else value
 
 
-def single_valued(actions: Actions) -> Actions:
-    """The actions with plain floats as values, or a refusal. None, which lifts an entry, stays."""
-    single = dict(actions)
-    for name, action in actions.items():
-        if action is not None:
-            value = plain(finite_number(name, value_of(action)))
-            if value.size != 1:
-                raise SymscmError(
-                    f"do gives {name} several values. It must be one finite number here; "
-                    "simulate and sweep take more."
-                )
-            single[name] = with_value(action, value.item())
-    return single
+def single_valued(actions: Actions, in_time: bool = False) -> Actions:
+    """The actions with plain floats as values, or a refusal. None, which lifts an entry, stays.
+
+    A Schedule is refused unless the caller works ``in_time``.
+    """
+    return {name: _single_valued(name, action, in_time) for name, action in actions.items()}
+
+
+def _single_valued(name: str, action: Any, in_time: bool) -> Any:
+    if action is None:
+        return None
+    if in_time and isinstance(action, Schedule):
+        return Schedule({t: _single_valued(name, x, False) for t, x in action.value.items()})
+    value = plain(finite_number(name, value_of(action)))
+    if value.size != 1:
+        raise SymscmError(
+            f"do gives {name} several values. It must be one finite number here. For several "
+            "doses use symscm.dose_response; simulate and sweep take arrays too."
+        )
+    return with_value(action, value.item())
 
 
 def finite_number(name: str, value: Any) -> Array:
     """The value that ``do`` gives to ``name`` in double precision, or a refusal."""
+    if isinstance(value, Mapping):  # what value_of gives for a Schedule
+        raise SymscmError(
+            f"{name} follows a Schedule, and this question does not follow time. Give it one value, "
+            "or ask at some times: counterfactual(..., read=[...]), simulate or twins."
+        )
     try:
         number = floats(math.nan if isinstance(value, str) else value)
     except (TypeError, ValueError):

@@ -51,6 +51,8 @@ def _share(amount: Array, names: Sequence[str], values: Mapping[str, Array]) -> 
     shares = {}
     present = sum(values[name] for name in names)
     for name in names[:-1]:
-        share = amount * floats(values[name] / where(present > 0, present, 1), amount)
+        share = floats(values[name], amount) * (
+            amount / floats(where(present > 0, present, 1), amount)
+        )
         shares[name] = where(amount == floor(amount), floor(share), share)
     return shares | {name: amount - sum(shares.values()) for name in names[-1:]}

@@ -1,11 +1,14 @@
 """From ``given`` and ``do`` to the factual and the counterfactual world."""
 
+from ..arrays import floats
 from ..equations import Equations
 from .forms import (
     Actions,
     Do,
     Initial,
+    Rescale,
     Scale,
+    ScaledInitial,
     Target,
     by_names,
     finite_number,
@@ -45,7 +48,9 @@ def merged(earlier: Do | None, later: Do | None) -> Actions:
     for name, action in later.items():
         if action is None and name in earlier:
             actions.pop(name, None)
-        elif isinstance(action, Scale) and name in earlier:
+        elif isinstance(action, Rescale):
+            actions[name] = Scale(action.value)
+        elif type(action) is Scale and name in earlier:
             actions[name] = _scaled(name, earlier[name], action)
         else:
             actions[name] = action
@@ -55,6 +60,7 @@ def merged(earlier: Do | None, later: Do | None) -> Actions:
 
 
 def _scaled(name: str, action: object, scale: Scale) -> object:
+    factor, value = finite_number(name, scale.value), finite_number(name, value_of(action))
     if isinstance(action, Initial):
-        action = action.value  # only an input can be scaled, and to set one is to start it there
-    return with_value(action, finite_number(name, scale.value) * value_of(action))
+        return ScaledInitial(factor, value)
+    return with_value(action, floats(factor, value) * floats(value, factor))

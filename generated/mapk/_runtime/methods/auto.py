@@ -37,18 +37,23 @@ class NoMethodError(SymscmError):
         self.too_costly = too_costly
 
 
-def choices(question: Question, largest_error: float = LARGEST_ERROR) -> Iterator[Choice]:
+def choices(
+    question: Question,
+    largest_error: float = LARGEST_ERROR,
+    fitness: dict[str, Fitness] | None = None,
+) -> Iterator[Choice]:
     """The methods that would be right, best first. After the last, it raises NoMethodError.
 
     The cheapest method comes first if its error is negligible. Otherwise an exact one of negligible
-    cost does, and then all whose error is tolerable follow, by cost.
+    cost does, and then all whose error is tolerable follow, by cost. ``fitness`` gathers what is
+    known of each method, and the caller may add what a method finds once it runs.
     """
     if question.time is None:
         _check_equilibrium(question)
     methods = [method for method in map(method_named, method_names()[1:]) if method.automatic]
     costs = {method.name: method.cost(question) for method in methods}
     methods.sort(key=lambda method: costs[method.name])
-    fitness: dict[str, Fitness] = {}
+    fitness = {} if fitness is None else fitness
 
     def is_right(method: Method, error: float) -> bool:
         if method.name not in fitness:
@@ -61,16 +66,16 @@ def choices(question: Question, largest_error: float = LARGEST_ERROR) -> Iterato
         for method in list(untried):
             if costs[method.name] <= cost and is_right(method, error):
                 untried.remove(method)
-                reason, patience = _reason(method, fitness, largest_error), LARGEST_COST
+                reason, patience = _reason(question, method, fitness, largest_error), LARGEST_COST
                 # A cost is only an estimate, so a method gives way once the next would be done.
                 rivals = (rival for rival in untried if is_right(rival, largest_error))
                 if costs[method.name] and (rival := next(rivals, None)):
                     patience = min(OVERRUN * max(costs[rival.name], NEGLIGIBLE_COST), patience)
-                advice = (each.remedy for each in fitness.values() if each.error > largest_error)
-                yield Choice(method, reason, True, patience, next(filter(None, advice), ""))
+                advice = " ".join(_remedies(question, fitness, largest_error))
+                yield Choice(method, reason, True, patience, advice)
     for method in methods:
         is_right(method, largest_error)
-    raise _refusal(fitness, costs, largest_error)
+    raise _refusal(question, fitness, costs, largest_error)
 
 
 def _check_equilibrium(question: Question) -> None:
@@ -82,24 +87,45 @@ def _check_equilibrium(question: Question) -> None:
             continue
 
 
-def _reason(method: Method, fitness: dict[str, Fitness], largest_error: float) -> str:
+def _reason(
+    question: Question, method: Method, fitness: dict[str, Fitness], largest_error: float
+) -> str:
     """What rules out the cheaper methods, or else what speaks for this one."""
     objections = [each.reason for each in fitness.values() if each.error > largest_error]
+    # The first method for runs of their own is `ode`, whose objection tells least.
+    objections = objections[1:] if question.by_run and method.name != "ode" else objections
     return objections[0] if objections else fitness[method.name].reason
 
 
+def _remedies(question: Question, fitness: dict[str, Fitness], largest_error: float) -> list[str]:
+    """What would let the methods that were passed over answer. At most one sentence names a unit."""
+    unfit = [each for each in fitness.values() if each.error > largest_error]
+    remedies = list(dict.fromkeys(each.remedy for each in unfit if each.remedy))
+    unit = max((each.unit for each in unfit if each.unit), default=None)
+    if unit is None:
+        return remedies
+    smaller_units = {world.uncountable for world in question.worlds}
+    remedies = [remedy for remedy in remedies if remedy not in smaller_units]
+    # A declared unit brings in Avogadro's number, and then the amounts are real counts.
+    if math.log10(question.factual.equations.molecules_per_unit) % 1:
+        return [*remedies, f"For a larger volume, load the model with molecules_per_unit={unit:g}."]
+    return [
+        *remedies,
+        f"If its amounts are no counts, load the model with molecules_per_unit={unit:g}.",
+    ]
+
+
 def _refusal(
-    fitness: dict[str, Fitness], costs: dict[str, float], largest_error: float
+    question: Question, fitness: dict[str, Fitness], costs: dict[str, float], largest_error: float
 ) -> NoMethodError:
     causes: list[str] = []
-    remedies: list[str] = []
+    remedies = _remedies(question, fitness, largest_error)
     slow = [name for name, each in fitness.items() if each.error <= largest_error]
     for name, each in fitness.items():
         if name in slow:
             causes.append(f"{name} would take too long")
         else:
             causes.append(f"{name} fails, as {each.reason}")
-            remedies += filter(None, [each.remedy])
     if slow:
         quickest = min(slow, key=costs.__getitem__)
         remedies.append(
@@ -107,7 +133,7 @@ def _refusal(
             "and wait."
         )
     remedies.append("method='lna' gives a rough answer.")
-    advice = " ".join(dict.fromkeys(remedies))
+    advice = " ".join(remedies)
     return NoMethodError(
         f"No method answers this rightly: {'; '.join(causes)}. {advice}", bool(slow)
     )

@@ -1,7 +1,7 @@
 """Draws by name. What is the same in every cell or in every draw is stored once."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -16,6 +16,13 @@ from .worlds import World
 def compact(values: np.ndarray) -> np.ndarray:
     """A broadcast array without its repeats."""
     return values[tuple(slice(None if stride else 1) for stride in values.strides)]
+
+
+def only(draws: Draws, names: Collection[str]) -> Draws:
+    """Those of some names, at any time."""
+    return {
+        key: x for key, x in draws.items() if (key[0] if isinstance(key, tuple) else key) in names
+    }
 
 
 def by_name(world: World, changing: np.ndarray) -> Draws:
@@ -81,18 +88,20 @@ def keep_what_is_known(question: Question, drawn: Sequence[Draws]) -> None:
     Inputs and outputs that a method left out are filled in too. All is changed in place.
     """
     factual, seen, equations = drawn[0], question.seen, question.factual.equations
-    moved = moved_names(question.factual, question.counterfactual, question.timed)
-    _keep_observed(factual, seen, equations.species)
+    moved = moved_names(
+        question.factual, question.counterfactual, question.timed or question.by_run
+    )
+    keep_observed(factual, seen, equations.species)
     for amounts in drawn[1:]:
         amounts |= {name: factual[name] for name in equations.changing if name not in moved}
     for amounts, world in zip(drawn, [*question.worlds, question.counterfactual], strict=False):
         fill_in(amounts, world)
-    _keep_observed(factual, seen, equations.outputs)
+    keep_observed(factual, seen, equations.outputs)
     for amounts in drawn[1:]:
         amounts |= {name: factual[name] for name in equations.readable if name not in moved}
 
 
-def _keep_observed(amounts: Draws, seen: Observations, names: Iterable[str]) -> None:
+def keep_observed(amounts: Draws, seen: Observations, names: Iterable[str]) -> None:
     for name in names:
         if seen.is_whole(name):
             amounts[name] = seen.values[name][:, None]

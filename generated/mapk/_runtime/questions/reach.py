@@ -25,6 +25,26 @@ def reached(factual: World, other: World, later: bool = False) -> set[str]:
     if later:
         found |= {name for name, x in other.actions.items() if factual.actions.get(name) != x}
     pinned = (first.held & second.held) - found
+    found = _downstream(equations, found, first.pushed | second.pushed, pinned - first.pushed)
+    return (found - pinned) & set(equations.species)
+
+
+@functools.lru_cache(maxsize=64)
+def reached_from(equations: Equations, names: frozenset[str]) -> set[str]:
+    """The values and outputs that any action on some names can change, in any cell at any time."""
+    found = set(names)
+    for name, law in equations.values.items():
+        if callable(law) and not found.isdisjoint(equations.reads(law)):
+            found.add(name)
+    while linked := [t for t in equations.totals if found & t.keys() and t.keys() - found]:
+        found.update(*linked)
+    found = _downstream(equations, found, frozenset(equations.changing), frozenset())
+    return found | {k for k, law in equations.outputs.items() if found & {*equations.reads(law)}}
+
+
+def _downstream(
+    equations: Equations, found: set[str], pushed: frozenset[str], blocked: frozenset[str]
+) -> set[str]:
     onward: dict[str, set[str]] = defaultdict(set)
     for reaction in equations.reactions:
         for name in sources_of(equations, reaction):
@@ -34,15 +54,15 @@ def reached(factual: World, other: World, later: bool = False) -> set[str]:
             for name in equations.reads(law):
                 onward[name].update(event.assignments)
     for pool in equations.pools:  # a held state passes molecules on
-        if not (first.pushed | second.pushed).isdisjoint(pool):
+        if not pushed.isdisjoint(pool):
             for name in pool:
                 onward[name].update(pool)
     pending = list(found)
     while pending:
-        new = onward[pending.pop()] - found - (pinned - first.pushed)
+        new = onward[pending.pop()] - found - blocked
         found |= new
         pending += new
-    return (found - pinned) & set(equations.species)
+    return found
 
 
 @functools.lru_cache(maxsize=64)

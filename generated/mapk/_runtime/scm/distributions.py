@@ -52,6 +52,8 @@ def assignment_of(name: str, distribution: Any) -> Assignment | None:
         return None
     if isinstance(distribution, distributions.Normal):
         return Affine(tensor(distribution.loc), tensor(distribution.scale) ** 2)
+    if isinstance(distribution, distributions.LogNormal):
+        return LogNormalQuantile(name, distribution)
     if isinstance(distribution, distributions.Beta):
         return BetaQuantile(name, distribution)
     if distribution.support.is_discrete:
@@ -131,6 +133,16 @@ class Quantile(Assignment):
                 "gradient. Use a distribution that has icdf, or torch.no_grad()."
             )
         return result
+
+
+class LogNormalQuantile(Quantile):
+    """exp(loc + scale * noise), which needs no distribution function."""
+
+    def assign(self, noise: Tensor) -> Tensor:
+        return (self.source.loc + self.source.scale * noise).exp()
+
+    def noise_of(self, value: Tensor, prior: Tensor, random: np.random.Generator) -> Tensor:
+        return (value.log() - self.source.loc) / self.source.scale
 
 
 class BetaQuantile(Quantile):

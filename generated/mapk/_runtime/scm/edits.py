@@ -6,6 +6,7 @@ The library's own runtime has no record, and there nothing counts as edited.
 
 import functools
 import json
+import math
 from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..equations import Equations
 from ..errors import SymscmError, listing
+from ..expressions import Formula
+from ..interventions import resolve
 from .included.digests import combined, digest
 
 if TYPE_CHECKING:
@@ -39,6 +42,7 @@ def network_record(equations: Equations) -> dict[str, Any]:
         "structure": combined(json.dumps(structure, default=arithmetic)),
         "propensities": {r.name: combined(arithmetic(r.rate)) for r in equations.reactions},
         "values": {name: x for name, x in equations.values.items() if not callable(x)},
+        "factors": list(equations.variation),
     }
 
 
@@ -93,30 +97,75 @@ class Edits:
         if _RECORD is None:
             return self.equations
         values: dict[str, Any] = dict(self.equations.values)
-        defaults = vars(self.module.DEFAULTS)
         for name, attribute in names.attributes.items():
-            original = _RECORD["defaults"].get(attribute)
-            if original is None or (default := defaults.get(attribute, original)) == original:
+            if (default := self._edited_default(attribute)) is None:
                 continue
             if name in self.equations.set_by_events:
                 raise SymscmError(
                     f"{attribute} was edited in pyro_model.py, and an event of gillespie.py sets it. "
                     f"Undo that, {REGENERATE}."
                 )
+            if names.varies(name):
+                values |= self._scaled(names, name, default)
+                continue
             present = names.value(name, values)
-            if present not in (names.value(name, _RECORD["network"]["values"]), default):
-                raise SymscmError(
-                    f"{attribute} was edited to {default:g} in pyro_model.py, and to another value "
-                    "in gillespie.py. Make them agree."
-                )
+            _check_agree(
+                attribute, default, present, names.value(name, _RECORD["network"]["values"])
+            )
             if name not in names.weights:
-                values[name] = float(default)
-            elif (rest := values[name] + float(default) - present) >= 0:
+                values[name] = default
+            elif (rest := values[name] + default - present) >= 0:
                 values[name] = rest  # the last species of a total takes up the change
             else:
                 raise SymscmError(
                     f"{attribute} was edited in pyro_model.py to less than the initial amounts in "
                     "gillespie.py allow. Edit those instead."
                 )
-        unchanged = values == self.equations.values
-        return self.equations if unchanged else replace(self.equations, values=values)
+        variation = dict(self.equations.variation)
+        for name, attribute in names.cvs.items():
+            if name not in variation:
+                raise SymscmError(
+                    f"{name} was taken out of VARIATION in gillespie.py, so pyro_model.py is stale. "
+                    f"Undo that, {REGENERATE}."
+                )
+            if (default := self._edited_default(attribute)) is not None:
+                _check_agree(attribute, default, variation[name], _RECORD["defaults"][attribute])
+                variation[name] = default
+        if added := variation.keys() - _RECORD["network"]["factors"]:
+            raise SymscmError(
+                f"{listing(sorted(added))} was added to VARIATION in gillespie.py, so pyro_model.py "
+                f"is stale. Undo that, {REGENERATE}."
+            )
+        if values == self.equations.values and variation == self.equations.variation:
+            return self.equations
+        return replace(self.equations, values=values, variation=variation)
+
+    def _edited_default(self, attribute: str) -> float | None:
+        original = _RECORD["defaults"].get(attribute) if _RECORD else None
+        default = vars(self.module.DEFAULTS).get(attribute, original)
+        return None if original is None or default == original else float(default)
+
+    def _scaled(self, names: "ParameterMap", name: str, default: float) -> dict[str, Formula]:
+        """The laws that give another average to a value, or a total, that differs between cells."""
+        assert _RECORD is not None
+        equations, attribute = self.equations, names.attributes[name]
+        average = resolve(equations, {}).values
+        present = float(names.value(name, average))
+        _check_agree(attribute, default, present, _RECORD["defaults"][attribute])
+        parts = [part for part in names.weights.get(name, [name]) if average[part] != 0]
+        if len(parts) != 1 or sum(parts[0] in total for total in equations.totals) > 1:
+            raise SymscmError(
+                f"{attribute} was edited in pyro_model.py, and is made of several amounts that differ "
+                f"between cells. Undo that, and edit {listing(parts)} in gillespie.py."
+            )
+        law = equations.formula(equations.values[parts[0]])
+        return {parts[0]: Formula.of(default / present * law.expression())}
+
+
+def _check_agree(attribute: str, default: float, present: float, original: float) -> None:
+    """Refuse a number that was edited to ``default`` here, and to something else in gillespie.py."""
+    if not any(math.isclose(present, allowed) for allowed in (original, default)):
+        raise SymscmError(
+            f"{attribute} was edited to {default:g} in pyro_model.py, and to another value "
+            "in gillespie.py. Make them agree."
+        )

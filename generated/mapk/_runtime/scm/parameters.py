@@ -19,6 +19,7 @@ class ParameterMap:
         defaults: DEFAULTS of pyro_model.py. Its fields are numbers, and its properties formulas.
         totals: The attribute for each conserved total, under the species that follows from it.
         fields: The attribute for each parameter that Python needs another name for.
+        cvs: The attribute for each factor's coefficient of variation.
     """
 
     def __init__(
@@ -27,8 +28,9 @@ class ParameterMap:
         defaults: Any,
         totals: Mapping[str, str],
         fields: Mapping[str, str],
+        cvs: Mapping[str, str],
     ) -> None:
-        self.equations, self.defaults = equations, defaults
+        self.equations, self.defaults, self.cvs = equations, defaults, cvs
         changing = set(equations.changing)
         attributes = {name: fields.get(name, name) for name in equations.values}
         # A dependent species stands for its total.
@@ -44,13 +46,16 @@ class ParameterMap:
         """Of the attribute that stands for ``name``, according to a network's values."""
         return total_of(self.weights[name], values) if name in self.weights else values[name]
 
-    def parameters(self, values: Amounts, own: Collection[str] = ()) -> Any:
+    def parameters(
+        self, values: Amounts, cvs: Mapping[str, float], own: Collection[str] = ()
+    ) -> Any:
         """The Parameters that have these values. Properties that are named in ``own`` stay formulas."""
         wanted = {
             attribute: self.value(name, values) for name, attribute in self.attributes.items()
         }
         numbers = {name: tensor(value) for name, value in vars(self.defaults).items()}
         numbers |= {name: value for name, value in wanted.items() if name in self.numbers}
+        numbers |= {attribute: tensor(cvs[name]) for name, attribute in self.cvs.items()}
         p = type(self.defaults)(**numbers)
         overridden = {
             name: value
@@ -65,6 +70,10 @@ class ParameterMap:
         formulas = {name: given.pop(name) for name in given.keys() - self.numbers}
         kind = type(type(p).__name__, (type(p),), formulas) if formulas else type(p)
         return kind(**(vars(p) | given))
+
+    def varies(self, name: str) -> bool:
+        """Whether the attribute that stands for ``name`` differs between cells."""
+        return not self.equations.varied.isdisjoint(self.weights.get(name, [name]))
 
     def values(self, p: Any) -> Amounts:
         """Each parameter, input and total of ``p``, by the network's names."""

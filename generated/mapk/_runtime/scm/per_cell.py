@@ -8,13 +8,14 @@ import torch
 
 from ..arrays import plain
 from ..errors import SymscmError
-from ..interventions import Actions, value_of, with_value
+from ..interventions import Actions, Schedule, value_of, with_value
 from ..questions.draws import alike_rows
 from .totals import Amounts
 
 
 def _vectors(actions: Actions) -> dict[str, np.ndarray]:
-    values = {name: plain(value_of(action)) for name, action in actions.items()}
+    steady = {name: x for name, x in actions.items() if not isinstance(x, Schedule)}
+    values = {name: plain(value_of(action)) for name, action in steady.items()}
     return {name: value for name, value in values.items() if value.ndim}
 
 
@@ -33,6 +34,25 @@ def for_each(name: str, values: np.ndarray, cells: int) -> np.ndarray:
             f"{name} has {values.size} values. Give one, or one for each of {cells} cells."
         )
     return np.broadcast_to(values.reshape(-1), cells)
+
+
+def by_cell(observed: Any, time: Any, least: int) -> dict[str, np.ndarray]:
+    """Each observed column as (cell,), or as (cell, time). There are at ``least`` so many cells."""
+    if not hasattr(observed, "items"):
+        raise SymscmError("observed must map names to amounts: give a dict or a DataFrame.")
+    columns = {}
+    for key, column in observed.items():
+        name = str(key)
+        try:
+            values = plain(column).astype(float)
+        except (TypeError, ValueError):
+            raise SymscmError(
+                f"The observed {name} is not numeric. Use NaN for a missing value."
+            ) from None
+        by_time = np.ndim(time) > 0 and not name.startswith("do_")
+        columns[name] = np.atleast_2d(values) if by_time else values.reshape(-1)
+    cells = max([least, *map(len, columns.values())])
+    return {name: x[for_each(name, np.arange(len(x)), cells)] for name, x in columns.items()}
 
 
 def alike_cells(cells: int, *tables: Actions) -> Iterator[tuple[np.ndarray, list[Actions]]]:

@@ -20,6 +20,7 @@ class Fitness:
     reason: str  # a clause that can follow "because"
     error: float = 0.0  # about how far its law would be from the true one, as a Kolmogorov distance
     remedy: str = ""  # a sentence on what would let it answer, where it cannot
+    unit: float | None = None  # a value of molecules_per_unit that would
 
     @classmethod
     def none(cls, reason: str, remedy: str = "") -> "Fitness":

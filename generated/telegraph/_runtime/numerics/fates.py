@@ -1,23 +1,27 @@
 """Whether chance can lead a cell elsewhere than the rate equations do: to extinction, or a border."""
 
+import functools
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from ..errors import listing
+from ..errors import SymscmError, listing
+from .barriers import Barriers, lowest_barriers
 from .kinetics import Kinetics
 from .linear_noise import LinearNoise
 from .lyapunov import pseudo_inverse
 from .stable_states import relaxed, same_state
-from .steady_state import SteadyState
+from .steady_state import SteadyState, settle
 
 FEW = 100  # molecules; a lineage of more that grows at all is as good as safe
 NEGLIGIBLE_CHANCE = 1e-3
 SAFE_FROM_ZERO = 8.0  # standard deviations, which take far over a million relaxation times
 TRICKLE = 0.05  # of the usual supply; with less, a stay at zero lasts long enough to matter
-# A state this many standard deviations away has its border at least about half as far, where the
-# chance of a visit is far below once in a million relaxation times.
-FAR_APART = 20.0
+FEW_LEAVE = 3e-4  # of the cells; far under what matters, as a barrier's error is in the exponent
+FAR_APART = 20.0  # standard deviations; a nearer state is within reach, whatever its barrier seems
+GROWTHS = (2.0, 1.1)  # of the implicit steps of a rough path, and of a closer one
+PATH_TOLERANCE = 1e-5  # of a path that only has to show which stable state it leads to
 NUDGE = 4.0  # standard deviations of a Poisson count, by which states on the way are disturbed
 NUDGES = 8  # of each state
 MOST_WAYPOINTS = 6
@@ -26,18 +30,33 @@ MOST_WAYPOINTS = 6
 def doubtful_fate(linear: LinearNoise, other_states: list[np.ndarray]) -> str:
     """Why cells may not end near this steady state; empty if they do."""
     kinetics, steady = linear.kinetics, linear.steady
-    if len(lost := np.union1d(may_die_out(kinetics, steady), _exposed_to_loss(linear))):
+    if len(lost := np.union1d(may_die_out(kinetics, steady), exposed_to_loss(linear))):
         return f"{listing(np.array(kinetics.species)[lost], 3)} may die out by chance"
-    if other_states and (_nearest(linear, other_states) < FAR_APART or not _returns(linear)):
+    if other_states and (may_switch(linear, other_states) or not _returns(linear)):
         return "there are several stable states, and chance decides between them"
     return ""
 
 
-def may_escape(linear: LinearNoise, other_states: list[np.ndarray]) -> bool:
-    """Whether cells that are near this steady state may leave it for good, however rarely."""
-    if other_states and _nearest(linear, other_states) < FAR_APART:
-        return True
-    return bool(len(_exposed_to_loss(linear)))
+def may_switch(linear: LinearNoise, other_states: list[np.ndarray]) -> bool:
+    """Whether cells that are near this steady state may leave it for another, however rarely."""
+    if not other_states:
+        return False
+    near = _nearest(linear, other_states) < FAR_APART
+    return near or lowest_barriers(linear, other_states).share_away > FEW_LEAVE
+
+
+def ways_out(linear: LinearNoise, other_states: list[np.ndarray]) -> list[Barriers]:
+    """To another stable state, and to a lasting zero, as far as they may happen."""
+    found = []
+    if may_switch(linear, other_states):
+        found.append(lowest_barriers(linear, other_states))
+    if len(lost := exposed_to_loss(linear)):
+        total = linear.link[lost].sum(0)
+        variance = total @ linear.covariance @ total
+        found.append(
+            Barriers(linear.root[lost].sum() ** 2 / (2 * variance) if variance else math.inf)
+        )
+    return found
 
 
 def _nearest(linear: LinearNoise, states: list[np.ndarray]) -> float:
@@ -74,8 +93,22 @@ def _returns(linear: LinearNoise) -> bool:
         moves -= np.outer(limit.clip(max=0), link[:, row])
     with np.errstate(all="ignore"):
         room = np.where(states + moves < -1e-9, states / -moves, 1).min(-1, keepdims=True)
-        ends = relaxed(kinetics, (states + room * moves).clip(0), steady)
-    return bool(same_state(ends, steady.amounts, steady).all())
+        states = (states + room * moves).clip(0)
+        # Long implicit steps can cross a border that the path does not, so the path has the last word.
+        for growth in GROWTHS:
+            ends = relaxed(kinetics, states, steady, growth)
+            states = states[~same_state(ends, steady.amounts, steady)]
+            if not len(states):
+                return True
+    return all(_leads_to(steady, kinetics, state) for state in states)
+
+
+def _leads_to(steady: SteadyState, kinetics: Kinetics, state: np.ndarray) -> bool:
+    try:
+        end = settle(kinetics, state, PATH_TOLERANCE).amounts
+    except SymscmError:  # it comes to no rest, or a law has no value there
+        return False
+    return bool(same_state(end, steady.amounts, steady))
 
 
 def may_die_out(kinetics: Kinetics, steady: SteadyState) -> np.ndarray:
@@ -88,17 +121,32 @@ def may_die_out(kinetics: Kinetics, steady: SteadyState) -> np.ndarray:
             continue
         tried.add(scarce.tobytes())
         for lost in _siphons(kinetics, steady, scarce):
+            if not state[lost].any() and lost @ kinetics.flow(state, jacobian=False).drift > 0:
+                # It is being seeded, and the next state shows how well.
+                tried.discard(scarce.tobytes())
+                continue
             growing = state[lost].sum() < steady.amounts[lost].sum() / 2
             if growing and _may_be_lost(kinetics, state, lost):
                 return np.flatnonzero(lost & (steady.amounts > 0))
     return np.zeros(0, dtype=int)
 
 
-def _exposed_to_loss(linear: LinearNoise) -> np.ndarray:
+@functools.lru_cache(maxsize=64)
+def exposed_to_loss(linear: LinearNoise) -> np.ndarray:
     """The species that fluctuations around the steady state can take to a zero that lasts."""
     exposed = (linear.sd > 0) & (linear.root < SAFE_FROM_ZERO * linear.sd)
     siphons = _siphons(linear.kinetics, linear.steady, exposed & ~linear.kinetics.parts.signed)
     return np.flatnonzero(next(siphons, []))
+
+
+def fewest_on_the_way(linear: LinearNoise) -> float:
+    """The least amount, from the start on, of any species that could be lost; else infinite."""
+    kinetics, steady = linear.kinetics, linear.steady
+    lost = may_die_out(kinetics, steady)
+    if not len(lost):
+        return math.inf
+    sums = _waypoints(kinetics, steady)[:, lost].sum(-1)
+    return float(sums[sums > 0].min())
 
 
 def _siphons(kinetics: Kinetics, steady: SteadyState, scarce: np.ndarray) -> Iterator[np.ndarray]:
@@ -122,10 +170,19 @@ def _made(kinetics: Kinetics, steady: SteadyState, absent: np.ndarray) -> np.nda
     with np.errstate(all="ignore"):
         # Twice one molecule lets a dimerisation fire.
         without = kinetics.rates(np.where(absent, 0, np.maximum(steady.peaks, 2)))
+        lasting = kinetics.rates(np.where(absent, 0, steady.amounts))
     from_outside = ~(absent @ (steps < 0)).astype(bool)
     usual = np.maximum(kinetics.rates(steady.amounts), 0) * from_outside
     gains = (steps > 0) * 1.0
-    return absent & (gains @ (np.nan_to_num(without) - TRICKLE * usual) > 0)
+    supplied = gains @ (_finite(without) - TRICKLE * usual) > 0
+    # A plentiful species is soon back from zero if its supply is no trickle beside a lineage of few.
+    of_few = (gains @ usual) * FEW / np.maximum(steady.amounts, FEW)
+    return absent & (supplied | (gains @ _finite(lasting) > TRICKLE * of_few))
+
+
+def _finite(rates: np.ndarray) -> np.ndarray:
+    """A law may divide by an absent species. Its rate is then huge, but sums must not overflow."""
+    return np.nan_to_num(rates, posinf=1e100, neginf=0)
 
 
 def _may_be_lost(kinetics: Kinetics, state: np.ndarray, lost: np.ndarray) -> bool:

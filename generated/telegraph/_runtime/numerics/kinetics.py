@@ -187,9 +187,10 @@ class Kinetics:
         return part
 
     def rate_gradients(self, amounts: np.ndarray) -> np.ndarray:
-        """The derivative of each rate by each species at one state, as (reaction, species)."""
-        gradients = np.zeros((len(self.parts.reactions), len(self.species)))
-        gradients[self.parts.slope_of, self.parts.slope_by] = self.slopes(amounts)
+        """The derivative of each rate by each species, as (..., reaction, species)."""
+        slopes = self.slopes(amounts)
+        gradients = np.zeros((*slopes.shape[:-1], len(self.parts.reactions), len(self.species)))
+        gradients[..., self.parts.slope_of, self.parts.slope_by] = slopes
         return gradients
 
     def negative(self, amounts: np.ndarray, slack: Any = 0.0) -> np.ndarray:

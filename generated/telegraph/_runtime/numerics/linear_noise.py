@@ -8,11 +8,10 @@ import numpy as np
 from ..arrays import Array, floats, namespace, plain
 from ..errors import NoEquilibriumError, listing
 from .kinetics import Kinetics
-from .lyapunov import lyapunov
+from .lyapunov import lyapunov, triangular_root
 from .steady_state import SteadyState, steady_states
 
 PROBE = 0.1  # of a standard deviation, which keeps a probe of curvature among positive amounts
-JITTER = 1e-12  # of each variance, so that a singular covariance still has a triangular factor
 
 
 class LinearNoise:
@@ -54,14 +53,7 @@ class LinearNoise:
     @cached_property
     def axes(self) -> np.ndarray:
         """Deviations whose outer products add up to the covariance, as (axis, ..., species)."""
-        covariance, identity = plain(self.covariance), np.eye(len(self.independent))
-        padding = (JITTER * abs(covariance) + 1e-300) * identity
-        try:
-            factor = np.linalg.cholesky(covariance + padding)
-        except np.linalg.LinAlgError:  # rounding has left it a little short of definite
-            variances, directions = np.linalg.eigh(covariance)
-            factor = directions * np.sqrt(variances.clip(0))[..., None, :]
-        return np.moveaxis(self.link @ factor, -1, 0)
+        return np.moveaxis(self.link @ triangular_root(plain(self.covariance)), -1, 0)
 
     def curvature(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """What fluctuations add to the mean of a function of the state, to second order."""
@@ -81,7 +73,9 @@ class LinearNoise:
     @cached_property
     def mean_shift(self) -> np.ndarray:
         """How far curvature moves the true mean from the root, as (..., species)."""
-        push = self.curvature(lambda states: self.kinetics.flow(states, jacobian=False).drift)
+        # Rate by rate: in a sum, the rounding of a fast reaction would push the slow species too.
+        rates = self.curvature(lambda states: self.kinetics.flow(states, jacobian=False).rates)
+        push = self.kinetics.parts.drift(rates) * self.kinetics.free
         return np.nan_to_num(self.response(push))
 
     @cached_property

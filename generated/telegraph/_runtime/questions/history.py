@@ -21,16 +21,11 @@ DECISIVE = 14.0
 def by_stable_state(question: Question) -> Iterator[tuple[np.ndarray, Question]]:
     """The cells of each stable state, with a factual world that starts there."""
     factual, cells = question.factual, np.arange(question.seen.cells)
-    if (
-        question.time is not None
-        or question.seen.is_empty
-        or not factual.settles
-        or not factual.other_states
-    ):
+    if question.by_run or question.seen.is_empty or not factual.settles or not factual.other_states:
         yield cells, question
     else:
-        worlds = [factual, *_from_other_states(factual)]
-        state_of = _likeliest(worlds, question.seen)
+        worlds = [factual, *from_other_states(factual)]
+        state_of = likeliest_state(worlds, question.seen)
         for state in np.unique(state_of):
             own, world = cells[state_of == state], worlds[state]
             # Where the initial state cannot have led to the cell, `start=0` still means that state.
@@ -52,7 +47,7 @@ def _continued(factual: World, other: World) -> World:
 
 
 @functools.lru_cache(maxsize=16)
-def _from_other_states(world: World) -> list[World]:
+def from_other_states(world: World) -> list[World]:
     return [_started_at(world, world, state) for state in world.other_states]
 
 
@@ -65,7 +60,7 @@ def _started_at(world: World, earlier: World, state: np.ndarray) -> World:
     )
 
 
-def _likeliest(worlds: list[World], seen: Observations) -> np.ndarray:
+def likeliest_state(worlds: list[World], seen: Observations) -> np.ndarray:
     """For each cell, the position of the world whose steady state explains it best."""
     names = [name for name in seen.values if name not in worlds[0].equations.inputs]
     readings = [Readings(world, names, [seen.noise[name] for name in names]) for world in worlds]

@@ -10,6 +10,7 @@ from scipy.sparse import csgraph
 
 from ..equations import CLOCK, Equations
 from ..setting import Setting
+from ..variation import factors_behind
 from .question import Question
 from .reach import sources_of
 from .worlds import World
@@ -19,15 +20,28 @@ Part = tuple[str, ...]  # changing species, in the network's order
 
 def independent_parts(question: Question, wanted: Collection[str] | None = None) -> list[Part]:
     """The parts that hold what is ``wanted`` (by default everything), with all that it rests on."""
-    equations, observed = question.factual.equations, frozenset(question.seen.values)
-    if equations.events or question.start or not equations.changing:  # events can tie anything
+    equations, observed = (
+        question.factual.equations,
+        frozenset(question.seen.values) | question.observed,
+    )
+    if _is_tied(question) or not equations.changing:
         return [tuple(equations.changing)]
     asked = None if wanted is None else frozenset(wanted)
     return _parts(equations, _still(question), observed, asked)
 
 
+def _is_tied(question: Question) -> bool:
+    """Events can tie anything, and so can a reading that tells of a factor but of no species."""
+    equations = question.factual.equations
+    others = question.species_behind(question.observed) - set(equations.changing)
+    late_start = question.start and question.time is None
+    return bool(equations.events or late_start or factors_behind(equations, others))
+
+
 def _still(question: Question) -> frozenset[str]:
     """Species that are held throughout in every world pass nothing on."""
+    if question.by_run:
+        return frozenset()
     return frozenset.intersection(*(w.setting.held - w.setting.pushed for w in question.worlds))
 
 
@@ -44,6 +58,7 @@ def _parts(
         kept = _ancestors(graph, [row[s] for s in _species_of(equations, wanted | observed)])
     # To observe an output is to learn about all its species at once.
     tied = [_species_of(equations, [name]) for name in observed if name in equations.outputs]
+    tied += [[s for s in group if kept[row[s]]] for group in _sharing_factors(equations)]
     ties = _graph([(row[group[0]], row[s]) for group in tied for s in group], len(row))
     labels = np.full(len(row), -1)
     labels[kept] = csgraph.connected_components((graph + ties)[kept][:, kept], directed=False)[1]
@@ -58,10 +73,12 @@ def _parts(
 def upstream_parts(question: Question) -> list[Part]:
     """Smaller sets of species that rest on nothing else and hold all that was seen, largest first."""
     equations = question.factual.equations
-    if equations.events or question.start:
+    if _is_tied(question):
         return []
     graph, row = _influence(equations, _still(question)), _rows(equations)
-    observed = [row[name] for name in _species_of(equations, question.seen.values)]
+    observed = [
+        row[name] for name in _species_of(equations, {*question.seen.values, *question.observed})
+    ]
     loops = csgraph.connected_components(graph, connection="strong")[1]
     firsts = np.unique(loops, return_index=True)[1]
     masks = (_ancestors(graph, [first, *observed]) for first in firsts)
@@ -76,7 +93,21 @@ def restricted(question: Question, part: Part) -> Question:
     worlds = tuple(part_of(world, part) for world in question.worlds)
     own = {*part, *worlds[0].equations.outputs}
     mediators = question.mediators & own
-    return replace(question, worlds=worlds, seen=question.seen.of(own), mediators=mediators)
+    names = worlds[0].equations.values
+
+    def within(table: dict) -> dict:
+        return {name: entry for name, entry in table.items() if name in names}
+
+    return replace(
+        question,
+        worlds=worlds,
+        seen=question.seen.of(own),
+        earlier=tuple((time, seen.of(own)) for time, seen in question.earlier),
+        mediators=mediators,
+        do=within(question.do) if question.by_run else question.do,
+        given=within(question.given),
+        conditions=within(question.conditions),
+    )
 
 
 @functools.lru_cache(maxsize=256)
@@ -92,6 +123,17 @@ def part_of(world: World, part: Part) -> World:
 @functools.lru_cache(maxsize=256)
 def _equations_of(equations: Equations, part: Part) -> Equations:
     return equations.part(part)
+
+
+def _sharing_factors(equations: Equations) -> list[list[str]]:
+    """For each factor, the species whose initial amounts or reactions follow it."""
+    groups: dict[str, list[str]] = {name: [] for name in equations.variation}
+    sources = [([name], [name]) for name in equations.changing] if groups else []
+    sources += [(sources_of(equations, r), list(r.change)) for r in equations.reactions if groups]
+    for read, changed in sources:
+        for factor in factors_behind(equations, read):
+            groups[factor] += changed
+    return list(groups.values())
 
 
 def _rows(equations: Equations) -> dict[str, int]:

@@ -84,8 +84,9 @@ class World:
 
     @cached_property
     def counted(self) -> "World":
-        """The same world in whole molecules, where its amounts were converted from a unit."""
-        if self.equations.molecules_per_unit == 1 or self.uncountable:
+        """The same world in whole molecules, where its amounts were converted or knocked down."""
+        may_have_fractions = self.equations.molecules_per_unit != 1 or self.setting.scaled
+        if not may_have_fractions or self.uncountable:
             return self
         setting = in_counts(self.equations, self.setting)
         same = all(setting.values[s] == self.setting.values[s] for s in self.equations.changing)

@@ -15,34 +15,43 @@ from .evaluation import evaluate
 from .gradients import weighted
 from .mechanisms import Intervened
 from .particles import Abduction, Sampler
+from .proposal import proposal_for
 from .totals import Amounts
 from .variational import fitted_noise
 
 MOST_PARTICLES = 4_000_000  # over all cells of one call
 MOST_PARTICLES_A_DRAW = 200  # where fewer than 1,000 draws count as 1,000
+MOST_SOLVED_A_DRAW = 5  # the same, where each particle's own factors take a numerical solve
 PILOT_PARTICLES = 100
 SPARE_PARTICLES = 1.5  # times what the pilot says is needed, since its estimate is rough
 SVI_STEPS = 1000
 
 
 class Counterfactual(dict):
-    """Counterfactual amounts by name, each as (cell, draw).
+    """Counterfactual amounts by name, each as (cell, draw), or with ``read`` as (cell, draw, time).
 
     Attributes:
         factual: The same draws' amounts in the factual world.
+        factors: The cells' own factors by name, as (cell, draw). It is empty if cells do not differ.
         effective_size: How many independent draws back each cell's, as (cell,).
         method: The method that answered; where cells or parts needed several, all, joined by "+".
     """
 
     def __init__(
-        self, amounts: Amounts, factual: Amounts, effective_size: Tensor, method: str
+        self,
+        amounts: Amounts,
+        factual: Amounts,
+        factors: Amounts,
+        effective_size: Tensor,
+        method: str,
     ) -> None:
         super().__init__(amounts)
-        self.factual, self.effective_size, self.method = factual, effective_size, method
+        self.factual, self.factors = factual, factors
+        self.effective_size, self.method = effective_size, method
 
 
 def sample(scm: Intervened, draws: int, random: np.random.Generator) -> Amounts:
-    """Independent cells, each amount as (draw,)."""
+    """Independent cells, each amount and factor as (draw,)."""
 
     def draw(name: str, assignment: Assignment) -> Tensor:
         return assignment.assign(torch.from_numpy(random.standard_normal(draws)))
@@ -65,7 +74,8 @@ def abduct(
     if inference == "svi":
         sampler = Sampler(scm, seen, random, draws, fitted_noise(scm, seen, draws, steps, random))
         return sampler.result(torch.full((seen.cells,), math.nan))
-    with_particles = functools.partial(Sampler, scm, seen, random, unused=unused)
+    proposal = proposal_for(scm, seen)
+    with_particles = functools.partial(Sampler, scm, seen, random, unused=unused, proposal=proposal)
     sampler = with_particles(draws)
     # A single particle cannot show whether its weight depends on what was drawn.
     probe = with_particles(2) if draws == 1 and sampler.has_drawn else sampler
@@ -74,7 +84,9 @@ def abduct(
     pilot = sampler if draws >= PILOT_PARTICLES else with_particles(PILOT_PARTICLES)
     efficiency = max(pilot.effective_size().min().item(), 0.5) / pilot.shape[1]
     needed = SPARE_PARTICLES * pilot.shape[1] / efficiency
-    most = min(MOST_PARTICLES_A_DRAW * max(draws, 1000), MOST_PARTICLES / seen.cells)
+    each_is_solved = proposal and not all(block.closed_form for block in scm.mechanisms.blocks)
+    a_draw = MOST_SOLVED_A_DRAW if each_is_solved else MOST_PARTICLES_A_DRAW
+    most = min(a_draw * max(draws, 1000), MOST_PARTICLES / seen.cells)
     return with_particles(int(max(draws, min(needed, most)))).resampled(draws)
 
 
@@ -94,10 +106,12 @@ def predict(
 
     amounts = evaluate(scm, draw)
     whole = np.broadcast_shapes(shape, *{amount.shape for amount in amounts.values()})
-    amounts = {name: amount.expand(whole) for name, amount in amounts.items()}
+    amounts = {name: amounts[name].expand(whole) for name in scm.equations.readable}
     if log_weight is not None:
         amounts, factual = weighted(log_weight.expand(whole), amounts, factual)
-    return Counterfactual(amounts, factual, abduction.effective_size, scm.method)
+    factors = {name: x for name, x in factual.items() if name in scm.equations.variation}
+    factual = {name: x for name, x in factual.items() if name not in factors}
+    return Counterfactual(amounts, factual, factors, abduction.effective_size, scm.method)
 
 
 def _once(draws: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from ..arrays import plain, span
 from ..errors import SymscmError, warn
 from ..interventions import Reservoir
 from ..memory import allocate
+from ..methods.protocol import TooCostlyError
 from ..numerics.steady_state import NegativeAmountError
 from ..progress import Progress
 from ..questions.draws import compact, joined
@@ -28,7 +29,7 @@ BATCH = 1 << 17  # draws at a time, over all cells: their arrays stay in the cac
 def sampled(question: Question, method: str) -> Answer:
     """Independent cells of the question's one world."""
     (scm,) = _models(question, method)
-    names, draws = scm.equations.readable, question.draws
+    names, draws = [*scm.equations.readable, *scm.equations.variation], question.draws
     table = allocate((len(names), 1, draws))
     for first in range(0, draws, BATCH):
         amounts = sample(scm, min(BATCH, draws - first), question.random)
@@ -42,7 +43,10 @@ def abducted(question: Question, method: str) -> Answer:
     before, after = _models(question, method)
     equations = question.factual.equations
     hidden = [name for name in equations.readable if not seen.is_whole(name)]
+    hidden += before.equations.variation
     moved = moved_names(question.factual, question.counterfactual, False)
+    if equations.variation:  # a value that leaves the average cell as it is may change the others
+        moved = set(equations.readable)
     unmoved = set(equations.changing) - moved
     unused, sizes = unmoved | after.setting.held, np.zeros(seen.cells)
 
@@ -51,6 +55,8 @@ def abducted(question: Question, method: str) -> Answer:
             abduction = abduct(
                 before, seen[cells], draws, random, question.inference, unused=unused
             )
+        except TooCostlyError:
+            raise
         except SymscmError as refusal:
             if len(cells) == 1:
                 raise SymscmError(f"Cell {cells[0]}: " * (seen.cells > 1) + str(refusal)) from None
@@ -82,6 +88,11 @@ def _models(question: Question, method: str) -> list[Intervened]:
         except NegativeAmountError:  # the exact solvers stop a reaction that is short of reactants
             if Gaussian in solvers:
                 raise
+        if world.equations.variation and world.settles and world.other_states:
+            raise SymscmError(
+                "These cells differ and have several stable states, and the paper's SCM cannot tell "
+                "which one each cell is in. Leave method out."
+            )
         if BirthDeath in solvers and world.settles and world.other_states:
             warn(
                 "A birth-death law is the long-run one: it mixes stable states "

@@ -23,7 +23,7 @@ from .included._value import Value
 from .last_event import final_equations, final_setting
 from .pointwise import pointwise
 from .solver import Solver, read_by
-from .totals import Amounts, dependents, total_of, with_dependents
+from .totals import Amounts, with_totals
 
 
 class JointDistribution:
@@ -51,8 +51,7 @@ class JointDistribution:
     ) -> None:
         self.solver, self.network, self.drawn = solver, equations, tuple(species)
         self.species = (*species, *totals)
-        following = frozenset(dependents(equations)).difference(species).union(totals)
-        self.equations = equations = with_dependents(final_equations(equations), following)
+        self.equations = equations = final_equations(equations)
         self.arguments = {**parents, **totals}
         for name in read_by(equations, self.species):
             if name not in equations.changing:
@@ -87,7 +86,7 @@ class JointDistribution:
 
         def solved(table: Tensor) -> Tensor:
             columns = table.unbind(-1)
-            setting = self.setting(_initial(self.network, False), columns)
+            setting = self.setting(_initial(self.network, False), False, columns)
             amounts = dict(zip(held, columns[len(self.arguments) :], strict=True))
             setting = with_holds(self.equations, setting.values, amounts, set())
             solver = Gaussian(self.equations, setting, self.species, counts=False)
@@ -97,19 +96,15 @@ class JointDistribution:
 
         return self.at_each_point(solved, list(held.values())).unbind(-1)
 
-    def setting(self, base: Setting, arguments: Sequence[Value] = ()) -> Setting:
+    def setting(self, base: Setting, counts: bool, arguments: Sequence[Value] = ()) -> Setting:
         """``base`` with this block's arguments, or with other values for them, in the same order."""
         numbers = map(tensor, arguments or self.arguments.values())
         given: Amounts = dict(zip(self.arguments, numbers, strict=False))
-        for name in self.species[len(self.drawn) :]:  # it takes up any change in its total
-            total = total_of(dependents(self.equations)[name], base.values)
-            given[name] = base.values[name] + (given[name] - total)
-            if (given[name] < 0).any():
-                raise SymscmError(
-                    f"The total that {name} is part of is less than the initial amounts of its "
-                    "other species. Lower those in gillespie.py, or with Initial in scm.py."
-                )
-        return replace(base, values=base.values | given)
+        totals = {name: given.pop(name) for name in self.species[len(self.drawn) :]}
+        if counts and self.equations.variation:  # a cell's own total is the nearest count
+            totals = {name: (total + 0.5).floor() for name, total in totals.items()}
+        values = base.values | given
+        return replace(base, values=values | with_totals(self.equations, values, totals))
 
     def at_each_point(self, function: Callable[[Tensor], Tensor], more: Sequence[Value]) -> Tensor:
         """A function of the arguments and some more values, side by side along the last axis."""
@@ -124,7 +119,7 @@ class JointDistribution:
         arguments, amounts = table.tensor_split([len(self.arguments)], -1)
         if self._last is None or table.requires_grad or not self._last[0].equal(arguments):
             counts = _is_countable(self.network)
-            setting = self.setting(_initial(self.network, counts), arguments.unbind(-1))
+            setting = self.setting(_initial(self.network, counts), counts, arguments.unbind(-1))
             solver = self.solver(self.equations, setting, self.species, counts)
             self._last = None if table.requires_grad else (arguments, solver)
         else:

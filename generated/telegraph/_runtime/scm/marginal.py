@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..arrays import distinct, plain, stack
 from ..errors import SymscmError, listing
+from ..methods.protocol import TooCostlyError
 from ..numerics import master
 from ..observations import Observations
 from ..progress import Progress
@@ -18,6 +19,7 @@ from .solver import Solver
 RARE = 1e-7  # a count of less chance is near the edge of the states, where the solution is rough
 MOST_CASES = 5000  # distinct amounts of the parents, each of which takes a solve
 MOST_STATES = 4_000_000  # over all of those: about two gigabytes
+MOST_STATES_OF_CELLS = 200_000  # where cells differ, no solve serves twice: about half a minute
 
 
 class Marginal(Count):
@@ -39,10 +41,14 @@ class Marginal(Count):
         with Progress("Solving master equations") as progress:
             for done, case in enumerate(self.cases):
                 solved[case] = solved.get(case) or remembered_solution(self.problem, case, None)
-                if (
-                    len(cases) > MOST_CASES
-                    or len(cases) * len(solved[case].probabilities) > MOST_STATES
-                ):
+                states = len(cases) * len(solved[case].probabilities)
+                if solver.equations.variation and states > MOST_STATES_OF_CELLS:
+                    raise TooCostlyError(
+                        f"The master equation of {listing(solver.drawn)} would be solved anew for "
+                        f"each of {len(cases):,} cells, as their factors differ. Use fewer draws, or "
+                        "method='gaussian' or 'auto'."
+                    )
+                if len(cases) > MOST_CASES or states > MOST_STATES:
                     raise SymscmError(
                         f"The master equation of {listing(solver.drawn)} would be solved for "
                         f"{len(cases):,} amounts of their parents. Use fewer draws, or method='auto'."

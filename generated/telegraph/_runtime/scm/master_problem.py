@@ -13,7 +13,6 @@ from ..observations import Observations
 from ..setting import Setting
 from .solver import Solver, read_by
 
-TOLERANCE = 1e-10  # of any probability
 STEP = 1e-4  # relative, of the central differences that give gradients
 REMEMBERED = 128  # solutions, of up to some megabytes each
 
@@ -33,7 +32,7 @@ class Problem:
 
     def solved(self, case: tuple[float, ...], seen: Observations | None) -> master.Equilibrium:
         chain = master.Chain(self.equations, [self.setting(case)], self.equations.changing)
-        return master.equilibrium(chain, seen, tolerance=None if seen else TOLERANCE)
+        return master.equilibrium(chain, seen, tolerance=None if seen else master.FINE_TOLERANCE)
 
     def derivatives(
         self,

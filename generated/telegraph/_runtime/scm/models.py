@@ -83,7 +83,7 @@ def _with_sites(scm: Intervened, site: Site) -> Amounts:
         with SiteWatch():
             noted = tensor(pyro.deterministic(name, amount, event_dim=0))
         block = mechanisms.block_of.get(name)
-        if block is None and name not in equations.outputs:
+        if block is None and name not in equations.outputs and name not in equations.varied:
             return noted  # an input has no parents, so to observe it is to set it
         sources = [s for s in block.species if s in drawn] if block else []
         remedy = f"Name {listing(sources)} instead" if sources else "Use do= or abduct()"

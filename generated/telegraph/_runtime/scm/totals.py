@@ -3,14 +3,15 @@
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..equations import Equations
+from ..errors import SymscmError, listing
 from .assignments import tensor
+
+ROUNDING = 1e-9  # of a total, by which what is left of it may be negative
 
 Amounts = dict[str, Tensor]
 Weights = Mapping[str, float]
@@ -20,27 +21,6 @@ Weights = Mapping[str, float]
 def dependents(equations: Equations) -> dict[str, Weights]:
     """The weights of each total, under the species that follows from it."""
     return {list(weights)[-1]: weights for weights in equations.totals}
-
-
-@functools.lru_cache(maxsize=64)
-def with_dependents(equations: Equations, following: frozenset[str]) -> Equations:
-    """The same network, with its totals recombined so that these species follow from them.
-
-    The most plentiful species of a pool follows from its total, and events can change which that is.
-    """
-    if dependents(equations).keys() == following:
-        return equations
-    pools = [sorted(pool, key=lambda name: name in following) for pool in equations.pools]
-    names = list(dict.fromkeys(name for total in equations.conserved for name in total))
-    names.sort(key=lambda name: name in following)
-    conserved = []
-    if names:
-        weights = np.array(
-            [[total.get(name, 0) for name in names] for total in equations.conserved]
-        )
-        rows = np.linalg.solve(weights[:, -len(weights) :], weights).round(12).tolist()
-        conserved = [{name: x for name, x in zip(names, row, strict=True) if x} for row in rows]
-    return replace(equations, pools=pools, conserved=conserved)
 
 
 @functools.lru_cache(maxsize=64)
@@ -62,6 +42,31 @@ def remainder(total: Tensor, weights: Weights, amounts: Mapping[str, Tensor]) ->
         if name in amounts:
             total = torch.sub(total, amounts[name], alpha=weight)
     return total
+
+
+def with_totals(equations: Equations, start: Mapping[str, Tensor], totals: Amounts) -> Amounts:
+    """Initial amounts that have other ``totals``, which are under the species that follow from them.
+
+    Those species take up the change. Where one has too little, the others shrink alike.
+    """
+    laws = {name: dependents(equations)[name] for name in totals}
+    others = {s: start[s] for weights in laws.values() for s in weights if s not in totals}
+    share = tensor(1)
+    for name, total in totals.items():
+        taken = total - remainder(total, laws[name], others)
+        short = (taken - total > ROUNDING * taken) & (taken > 0)
+        share = share.minimum(torch.where(short, total / torch.where(short, taken, 1.0), 1.0))
+    if (share < 1).any():
+        others = {s: torch.where(share < 1, (share * x).floor(), x) for s, x in others.items()}
+    amounts = dict(others)
+    for name, total in totals.items():
+        amounts[name] = remainder(total, laws[name], others)
+        if (share < 0).any() or (amounts[name] < -ROUNDING * total.abs()).any():
+            raise SymscmError(
+                f"No initial amounts give the total of {listing(laws[name])} this value. Set them "
+                "in gillespie.py, or with Initial in scm.py."
+            )
+    return amounts | {name: amounts[name].clamp(min=0) for name in totals}
 
 
 def limits(

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..errors import SymscmError
 from ..observations import Observations
+from ..variation import free_factors
 from .assignments import Assignment, tensor
 from .evaluation import evaluate
 from .mechanisms import Intervened
@@ -24,6 +25,11 @@ def fitted_noise(
     """Draws as (cell, draw), with each exact observation relaxed to a narrow Normal."""
     if scm.counts:
         raise SymscmError("SVI needs gradients, which counts do not have. Use method='gaussian'.")
+    if free_factors(scm.equations, scm.actions):
+        raise SymscmError(
+            "SVI fits independent noise, and a reading ties a cell's factors to its reaction noise. "
+            "Use inference='importance'."
+        )
     if scm.requires_grad and torch.is_grad_enabled():
         raise SymscmError(
             "What SVI finds has no gradient in the rates. Use inference='importance'."

@@ -1,22 +1,20 @@
 """The calls that users of gillespie.py make."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..equations import Equations
 from ..errors import SymscmError, listing, unknown_name
-from ..interventions import Do, resolve, solve_targets
+from ..interventions import Do, by_names, resolve, solve_targets
 from ..numerics.ode import TOLERANCE
 from ..setting import Setting
-from .layout import Layout
+from ..variation import free_factors
 from .limits import MAX_EVENTS
-from .runner import OdeRunner, ReplayRunner, Runner, Spread
+from .runner import ListingRunner, OdeRunner, ReplayRunner, Runner, Spread, SummaryRunner
 
 METHODS = ("ssa", "ode")
-RUNS_IN_A_SUMMARY_CHUNK, MOST_SUMMARY_CHUNKS = 512, 64
 
 
 class EventPath(NamedTuple):
@@ -49,6 +47,8 @@ class Simulator:
     ) -> np.ndarray:
         """Amounts as (run, time, species), from the initial state at time 0.
 
+        Where cells vary, each run has its own factors, with either method.
+
         Args:
             times: The times to record, in increasing order.
             runs: How many trajectories. One seed gives one result, whatever the threads and times.
@@ -62,14 +62,8 @@ class Simulator:
             tolerance: The relative error of each step, for method="ode".
             spread: Runs the chunks of work elsewhere: spread(work, chunks) yields each work(chunk).
         """
-        if method not in METHODS:
-            raise unknown_name(method, "method", METHODS)
         arguments = self.equations, times, runs, seed, species, threads, max_events, spread
-        if method == "ode":
-            solver = OdeRunner(*arguments)
-            solver.tolerance = tolerance
-            return solver.paths(None, do, start, twins=False)[:, :, 0]
-        return Runner(*arguments).paths(None, do, start, twins=False)[:, :, 0]
+        return _runner(method, tolerance, arguments).paths(None, do, start, twins=False)[:, :, 0]
 
     def twins(
         self,
@@ -82,7 +76,9 @@ class Simulator:
         *,
         species: Sequence[str] | None = None,
         start: float = 0.0,
+        method: str = "ssa",
         max_events: float = MAX_EVENTS,
+        tolerance: float = TOLERANCE,
         spread: Spread | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Factual and counterfactual paths that share each reaction's clock, each (run, time, species).
@@ -90,8 +86,8 @@ class Simulator:
         Both worlds are under ``given``. From ``start`` on, the second is under ``do`` as well. The
         other arguments are those of ``simulate``.
         """
-        runner = Runner(self.equations, times, runs, seed, species, threads, max_events, spread)
-        paths = runner.paths(given, do, start, twins=True)
+        arguments = self.equations, times, runs, seed, species, threads, max_events, spread
+        paths = _runner(method, tolerance, arguments).paths(given, do, start, twins=True)
         return paths[:, :, 0], paths[:, :, 1]
 
     def summarise(
@@ -103,44 +99,29 @@ class Simulator:
         threads: int | None = None,
         *,
         species: Sequence[str] | None = None,
+        start: float = 0.0,
         max_events: float = MAX_EVENTS,
         spread: Spread | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the standard deviation over runs, each (time, species), in constant memory.
+        """The mean and the standard deviation over runs, each (time, species), with no path kept.
 
-        The arguments are those of ``simulate``.
+        Memory is constant, unless runs have values of their own or the intervention changes on the
+        way: it then holds one state for each run. The arguments are those of ``simulate``.
         """
-        from .jobs import moments, on_threads
-
-        runner = Runner(self.equations, times, runs, seed, species, threads, max_events)
-        setting = runner.setting(solve_targets(self.equations, do))
-
-        def attempt(layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-            job = runner.job(layout, [setting], runner.times, runner.names)
-            # The chunks fix the order of the sums, so they do not depend on the number of workers.
-            chunks = job.chunks(min(-(-runs // RUNS_IN_A_SUMMARY_CHUNK), MOST_SUMMARY_CHUNKS))
-            if spread:
-                return _pooled(spread(moments, chunks))
-            return _pooled(on_threads(job, chunks, moments, runner.threads))
-
-        return runner.with_room(attempt)
+        arguments = self.equations, times, runs, seed, species, threads, max_events, spread
+        mean, sd = SummaryRunner(*arguments).paths(None, do, start, twins=False)[:, :, 0]
+        return mean, sd
 
     def events(
         self, until: float, seed: Any = None, do: Do | None = None, run: int = 0
     ) -> EventPath:
         """Every firing up to a time, of the very run that ``simulate`` gives for this seed."""
-        from .jobs import list_events
-
         if not isinstance(run, int | np.integer) or run < 0:
             raise SymscmError(f"run is {run!r}. Give a whole number, 0 or more.")
-        runner = Runner(self.equations, [until], 1, seed, [])
-        setting = runner.setting(solve_targets(self.equations, do))
-
-        def attempt(layout: Layout) -> np.ndarray:
-            job = runner.job(layout, [setting], runner.times, [])
-            return list_events(replace(job, runs=range(run, run + 1)))
-
-        listed = runner.with_room(attempt)
+        runner = ListingRunner(self.equations, [until], 1, seed, [])
+        runner.first_run, runner.listed = int(run), []
+        runner.paths(None, do, 0.0, twins=False)
+        listed = np.concatenate(runner.listed)
         return EventPath(listed[:, 0], listed[:, 1].astype(np.int64))
 
     def replay(
@@ -160,6 +141,11 @@ class Simulator:
             raise SymscmError(
                 "A recorded path cannot be replayed with events "
                 f"({listing(e.name for e in self.equations.events)}). Condition on a snapshot instead."
+            )
+        if drawn := free_factors(self.equations, by_names(given)):
+            raise SymscmError(
+                f"A recorded path says something of the cell's {listing(drawn)}, which a replay "
+                "does not infer. Set those in given, or condition on readings instead."
             )
         when, which = np.array(path.times, np.float64), np.array(path.reactions, np.int64)
         known = (which >= 0) & (which < len(self.equations.reactions))
@@ -208,12 +194,11 @@ class Simulator:
         return runner.advance(settings, runner.times, go_on=True)
 
 
-def _pooled(parts: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and standard deviation of all runs, from each chunk's ``moments``."""
-    count, mean, squares = 0, np.zeros(()), np.zeros(())
-    for size, own_mean, own_squares in parts:
-        count += size
-        gap = own_mean - mean
-        mean = mean + gap * size / count
-        squares = squares + own_squares + gap**2 * size * (count - size) / count
-    return mean, np.sqrt(squares / (count - 1)) if count > 1 else np.full_like(mean, np.nan)
+def _runner(method: str, tolerance: float, arguments: tuple) -> Runner:
+    if method not in METHODS:
+        raise unknown_name(method, "method", METHODS)
+    if method == "ssa":
+        return Runner(*arguments)
+    solver = OdeRunner(*arguments)
+    solver.tolerance = tolerance
+    return solver

@@ -1,7 +1,8 @@
-"""Checks the arguments of a simulation, and takes it through its phases."""
+"""Checks the arguments of a simulation, and takes it through its stages."""
 
+import itertools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +10,23 @@ import numpy as np
 
 from ..equations import CLOCK, Equations
 from ..errors import SymscmError, check_count, random_generator, unknown_name
-from ..interventions import Actions, Do, Initial, Scale, both_worlds, by_names, resolve
+from ..interventions import (
+    Actions,
+    Do,
+    Schedule,
+    Stage,
+    by_names,
+    entered,
+    finite_number,
+    moving_names,
+    resolve,
+    stages,
+    value_of,
+)
 from ..memory import allocate
 from ..numerics.ode import TOLERANCE, solve
 from ..setting import Setting
+from ..variation import drawn_factors
 from ..whole_molecules import in_counts
 from .layout import Layout, layout_of
 from .limits import DEEPEST_QUEUE, MAX_EVENTS
@@ -23,11 +37,16 @@ if TYPE_CHECKING:  # the modules that need Numba are imported when a run starts
 # Does the work of each chunk elsewhere, and yields the results in order.
 Spread = Callable[[Callable[["Job"], Any], Iterable["Job"]], Iterable[Any]]
 QUEUE_DEPTH = ("queue depth",)  # among a setting's values, where it has events waiting
+SOLVER_MEMORY = ("solver memory",)  # there too: what a deterministic path's events remember
 RUNS_IN_A_REMOTE_CHUNK, MOST_REMOTE_CHUNKS = 64, 256
+RUNS_IN_A_SUMMARY_CHUNK, MOST_SUMMARY_CHUNKS = 512, 64
+RUNS_IN_A_STREAM_OF_FACTORS = 1024  # so one late run's factors need few draws
 
 
 class Runner:
     """The checked arguments of one call of the exact simulator."""
+
+    first_run = 0  # the number of the first run, which fixes its random streams
 
     def __init__(
         self,
@@ -49,54 +68,85 @@ class Runner:
         self.key, self.threads = _random_key(seed), _thread_count(threads)
         self.max_events, self.spread = float(max_events), spread
 
-    def setting(self, actions: Actions, state: dict[Any, Any] | None = None) -> Setting:
-        """The numbers of a world whose actions have no Target, from its initial or a later state."""
-        setting = resolve(self.equations, actions, state)
-        for name, value in setting.values.items() if actions else ():
-            if value.shape not in ((), (1,), (self.runs,)):
-                raise SymscmError(
-                    f"do gives {name} {value.size} values for {self.runs} runs. "
-                    "Give one, or one for each run."
+    def paths(
+        self,
+        given: Do | None,
+        do: Do | None,
+        start: float,
+        twins: bool,
+        state: Mapping[str, Any] | None = None,
+    ) -> np.ndarray:
+        """Values as (run, time, world, name). Until ``do`` acts there is one world, under ``given``.
+
+        Args:
+            given: What holds in both worlds. Each run draws the factors that this does not set.
+            do: What the counterfactual world adds. A time at which it acts is recorded after that.
+            start: When ``do`` begins to act.
+            twins: Whether to give the factual world before the counterfactual one.
+            state: Amounts by name, as numbers or arrays (run,), that the cells have at time 0 in
+                place of the initial ones. ``given`` has led to them, and ``do`` acts on them.
+        """
+        equations, times = self.equations, self.times
+        for actions in (given, do, state):
+            self._check_sizes(by_names(actions))
+        plan = stages(
+            equations, given, do, start, factors=self.factors(), from_state=state is not None
+        )
+        for unreached in (stage for stage in plan if stage.time > times[-1]):
+            resolve(equations, unreached.counterfactual)  # a mistake there is still a mistake
+        plan = [stage for stage in plan if stage.time <= times[-1]]
+        settings = [resolve(equations, x[0]) for x in _histories(plan[:1], twins)]
+        if state is not None:
+            amounts = {name: np.asarray(amount, float)[()] for name, amount in state.items()}
+            settings = [replace(x, values=x.values | amounts, scaled=()) for x in settings]
+        parts = []
+        for at, (stage, following) in enumerate(itertools.pairwise(plan)):
+            if following.time > stage.time:
+                inside = times[(times >= stage.time) & (times < following.time)]
+                table, settings = self.through_stage(
+                    settings, np.append(inside, following.time), True
                 )
-        return setting
+                parts.append(table[:, :-1])
+            histories = _histories(plan[: at + 2], twins)
+            pairs = zip(itertools.cycle(settings), histories)
+            settings = [self.enter(now, history) for now, history in pairs]
+        parts.append(self.through_stage(settings, times[times >= plan[-1].time])[0])
+        worlds = 2 if twins else 1
+        parts = [x if x.shape[2] == worlds else np.repeat(x, worlds, axis=2) for x in parts]
+        return np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
 
-    def paths(self, given: Do | None, do: Do | None, start: float, twins: bool) -> np.ndarray:
-        """Values as (run, time, world, name). Until ``start`` there is one world, under ``given``."""
-        if not 0 <= start <= self.times[-1]:
-            raise SymscmError(f"start is {start}. Give a time from 0 to the last of times.")
-        factual, other = both_worlds(self.equations, given, do)
-        if start == 0:
-            worlds = [factual, other] if twins else [other]
-            return self.advance([self.setting(actions) for actions in worlds], self.times)[0]
-        early, late = np.split(self.times, [np.searchsorted(self.times, start)])
-        before, ends = self.advance([self.setting(factual)], np.append(early, start), go_on=True)
-        changed = self._intervened(ends[0], factual, other, by_names(do))
-        settings = [*ends, changed] if twins else [changed]
-        shared = np.repeat(before[:, :-1], len(settings), axis=2)
-        return np.concatenate([shared, self.advance(settings, late)[0]], axis=1)
+    def enter(self, now: Setting, history: Sequence[Actions]) -> Setting:
+        """The setting with which a world begins the last stage of its history."""
+        return entered(self.equations, now, history)
 
-    def _intervened(self, now: Setting, factual: Actions, other: Actions, do: Actions) -> Setting:
-        """The world that ``do`` makes of a later state. Events keep what they remember."""
-        equations = self.equations
-        state = {name: now.values[name] for name in self._moving_names()}
-        species, actions = set(equations.species), dict(other)
-        for name, action in factual.items():
-            # What only gave the first value of something that moves must not be done again.
-            if name in state and (name not in species or isinstance(action, Initial | Scale)):
-                actions.pop(name, None)
-                if do.get(name) is not None and name in other:
-                    actions[name] = do[name] if isinstance(do[name], Scale) else other[name]
-        # A constant that is defined from an initial amount keeps to that amount.
-        defined = [k for k, law in equations.values.items() if callable(law) and k not in state]
-        first = {name: action for name, action in factual.items() if name in state}
-        first |= {name: action for name, action in other.items() if name not in state}
-        constants = resolve(equations, first).values if defined else {}
-        setting = self.setting(actions, state)
-        values = now.values | setting.values | {name: constants[name] for name in defined}
-        return replace(setting, values=values | {CLOCK: now.values[CLOCK]})
+    def through_stage(
+        self, settings: Sequence[Setting], times: np.ndarray, go_on: bool = False
+    ) -> tuple[np.ndarray, list[Setting]]:
+        """``advance`` through one stage, which ends at the last time if the runs ``go_on``."""
+        return self.advance(settings, times, go_on)
 
-    def _moving_names(self) -> list[Any]:
-        return list(dict.fromkeys([*self.equations.changing, *self.equations.set_by_events]))
+    def factors(self) -> dict[str, np.ndarray]:
+        """Each run's own factors, as (run,). They depend only on the seed and the run's number."""
+        variation, size = self.equations.variation, RUNS_IN_A_STREAM_OF_FACTORS
+        if not variation:
+            return {}
+        first, skipped = divmod(self.first_run, size)
+        table = allocate((len(variation), -(-(skipped + self.runs) // size), size))
+        for block in range(table.shape[1]):
+            seed = np.random.SeedSequence(self.key.tolist(), spawn_key=[first + block])
+            table[:, block] = list(drawn_factors(variation, size, random_generator(seed)).values())
+        rows = table.reshape(len(variation), -1)[:, skipped : skipped + self.runs]
+        return dict(zip(variation, rows, strict=True))
+
+    def _check_sizes(self, actions: Actions) -> None:
+        for name, action in actions.items():
+            entries = action.value.values() if isinstance(action, Schedule) else [action]
+            for value in (finite_number(name, value_of(x)) for x in entries if x is not None):
+                if value.shape not in ((), (1,), (self.runs,)):
+                    raise SymscmError(
+                        f"do gives {name} {value.size} values for {self.runs} runs. "
+                        "Give one, or one for each run."
+                    )
 
     def advance(
         self, settings: Sequence[Setting], times: np.ndarray, go_on: bool = False
@@ -104,12 +154,12 @@ class Runner:
         """Values as (run, time, world, name), and if ``go_on`` each world's setting at the end."""
 
         def attempt(layout: Layout) -> tuple[np.ndarray, list[Setting]]:
-            moving = [*self._moving_names(), *layout.memory] if go_on else []
+            moving = [*moving_names(self.equations), *layout.memory] if go_on else []
             job = self.job(layout, settings, times, self.names + moving)
             table = self._record(job).reshape(self.runs, len(times), len(settings), -1)
             return self._split(table, settings, times[-1], moving, {QUEUE_DEPTH: layout.depth})
 
-        return self.with_room(attempt, int(settings[0].values.get(QUEUE_DEPTH, 1)))
+        return self.with_room(attempt, settings)
 
     def _split(
         self, table: np.ndarray, settings: Sequence[Setting], end: float, moving: list, more: dict
@@ -122,10 +172,11 @@ class Runner:
             ends.append(replace(setting, values=setting.values | last | numbers))
         return table[..., :count], ends
 
-    def with_room(self, attempt: Callable[[Layout], Any], depth: int = 1) -> Any:
+    def with_room(self, attempt: Callable[[Layout], Any], settings: Sequence[Setting]) -> Any:
         """The result of an attempt, which is repeated with deeper queues until all events fit."""
         from .faults import QueueFullError
 
+        depth = int(settings[0].values.get(QUEUE_DEPTH, 1))
         while True:
             try:
                 return attempt(layout_of(self.equations, depth))
@@ -151,9 +202,9 @@ class Runner:
             )
         own = np.array([layout.recorded_row(key) for key in keys], np.int64)
         rows = np.concatenate([own + world * layout.size for world in range(len(worlds))])
-        # A later phase has random streams of its own.
+        # A later stage has random streams of its own.
         key = _random_key([*self.key, np.float64(start).view(np.uint64)]) if start else self.key
-        runs = range(self.runs)
+        runs = range(self.first_run, self.first_run + self.runs)
         return Job(layout, len(worlds), starts, key, runs, start, times, rows, self.max_events)
 
     def _record(self, job: "Job") -> np.ndarray:
@@ -170,23 +221,64 @@ class Runner:
 
 
 class OdeRunner(Runner):
-    """A runner that follows the deterministic path of one world."""
+    """A runner that follows each world's deterministic path. Runs differ only by their values."""
 
     tolerance = TOLERANCE
-    _memory: Any = None  # what the events carry into the next phase
 
     def advance(
         self, settings: Sequence[Setting], times: np.ndarray, go_on: bool = False
     ) -> tuple[np.ndarray, list[Setting]]:
-        moving = self._moving_names() if go_on else []
-        names = self.names + moving
-        table = allocate((self.runs, len(times), 1, len(names)))
-        options = {"memory": self._memory, "threads": self.threads, "tolerance": self.tolerance}
-        solution = solve(self.equations, settings[0], times, names, **options)
-        table[:, :, 0], self._memory = solution.paths, solution.memory
-        # Runs that do not differ stay one cell, as the solver's memory has them.
-        _, ends = self._split(table[: len(solution.paths)], settings, times[-1], moving, {})
+        moving = moving_names(self.equations) if go_on else []
+        names, ends = self.names + moving, []
+        table = allocate((self.runs, len(times), len(settings), len(names)))
+        options: dict[str, Any] = {"threads": self.threads, "tolerance": self.tolerance}
+        for world, setting in enumerate(settings):
+            memory = setting.values.get(SOLVER_MEMORY)
+            solution = solve(self.equations, setting, times, names, memory=memory, **options)
+            table[:, :, world] = solution.paths
+            # Runs that do not differ stay one cell, as the solver's memory has them.
+            _, (end,) = self._split(solution.paths[:, :, None], [setting], times[-1], moving, {})
+            ends.append(replace(end, values=end.values | {SOLVER_MEMORY: solution.memory}))
         return table[..., : len(self.names)], ends
+
+
+class SummaryRunner(Runner):
+    """A runner of one world that gives the mean and the standard deviation in place of the runs."""
+
+    def advance(
+        self, settings: Sequence[Setting], times: np.ndarray, go_on: bool = False
+    ) -> tuple[np.ndarray, list[Setting]]:
+        from .jobs import moments, on_threads
+
+        def attempt(layout: Layout) -> np.ndarray:
+            job = self.job(layout, settings, times, self.names)
+            # The chunks fix the order of the sums, so they do not depend on the number of workers.
+            count = min(-(-self.runs // RUNS_IN_A_SUMMARY_CHUNK), MOST_SUMMARY_CHUNKS)
+            if self.spread:
+                return _pooled(self.spread(moments, job.chunks(count)))
+            return _pooled(on_threads(job, job.chunks(count), moments, self.threads))
+
+        # A run does not depend on the times that are recorded, so these are the ends of the same runs.
+        ends = super().advance(settings, times[-1:], go_on)[1] if go_on else []
+        return self.with_room(attempt, settings)[:, :, None], ends
+
+
+class ListingRunner(Runner):
+    """A runner of one run, which keeps the time and the reaction of each firing, stage by stage."""
+
+    listed: list[np.ndarray]
+
+    def advance(
+        self, settings: Sequence[Setting], times: np.ndarray, go_on: bool = False
+    ) -> tuple[np.ndarray, list[Setting]]:
+        from .jobs import list_events
+
+        def attempt(layout: Layout) -> np.ndarray:
+            return list_events(self.job(layout, settings, times, []))
+
+        self.listed.append(self.with_room(attempt, settings))
+        ends = super().advance(settings, times, go_on)[1] if go_on else []
+        return np.empty((1, len(times), 1, 0)), ends
 
 
 class ReplayRunner(Runner):
@@ -200,13 +292,33 @@ class ReplayRunner(Runner):
     ) -> tuple[np.ndarray, list[Setting]]:
         from .replay import replay
 
-        moving = self._moving_names() if go_on else []
+        moving = moving_names(self.equations) if go_on else []
         layout = layout_of(self.equations, in_lanes=False)
         job = self.job(layout, [settings[0], settings[-1]], times, self.names + moving)
         later = self.event_times > job.start_time if job.start_time else slice(None)
         table = replay(job, self.event_times[later], self.event_reactions[later])
         table = table.reshape(self.runs, len(times), 2, -1)[:, :, : len(settings)]
         return self._split(table, settings, times[-1], moving, {})
+
+
+def _histories(plan: Sequence[Stage], twins: bool) -> list[list[Actions]]:
+    """The actions so far of each world that is run. Twins are one world until they part."""
+    other = [stage.counterfactual for stage in plan]
+    if twins and plan[-1].counterfactual is not plan[-1].factual:
+        return [[stage.factual for stage in plan], other]
+    return [other]
+
+
+def _pooled(parts: Any) -> np.ndarray:
+    """The mean and standard deviation of all runs as (2, time, name), from each chunk's ``moments``."""
+    count, mean, squares = 0, np.zeros(()), np.zeros(())
+    for size, own_mean, own_squares in parts:
+        count += size
+        gap = own_mean - mean
+        mean = mean + gap * size / count
+        squares = squares + own_squares + gap**2 * size * (count - size) / count
+    sd = np.sqrt(squares / (count - 1)) if count > 1 else np.full_like(mean, np.nan)
+    return np.stack([mean, sd])
 
 
 def _checked_times(times: Any) -> np.ndarray:

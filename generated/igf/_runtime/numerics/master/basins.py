@@ -50,7 +50,7 @@ def by_basin(
     found: Equilibrium, seen: Observations, budget: Budget
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The cells that are in the same basins, and the probabilities of the states given those basins."""
-    basin_of = _basins(found, budget)
+    basin_of = basins_of(found, budget)
     if not basin_of.any():
         yield np.arange(seen.cells), found.probabilities
         return
@@ -62,7 +62,7 @@ def by_basin(
         yield np.flatnonzero((own == likely.T).all(1)), probabilities / probabilities.sum()
 
 
-def _basins(found: Equilibrium, budget: Budget) -> np.ndarray:
+def basins_of(found: Equilibrium, budget: Budget) -> np.ndarray:
     """For each state, the stable state whose cells visit it most. The last number stands for none."""
     projection, world = found.projection, landmarks_of(found.chain)
     if world.forgets_start:

@@ -212,7 +212,7 @@ class Chain:
         for (reaction, worlds), groups in zip(self.reactions, self.groups, strict=True):
             each = {}
             for world in worlds:
-                rate = np.asarray(self._propensity(reaction, world, values[world]), float)
+                rate = np.asarray(self.propensity(reaction, world, values[world]), float)
                 if not 0 <= rate.min(initial=0) <= rate.max(initial=0) < np.inf:
                     sound = (rate >= 0) & (rate < np.inf)
                     wrong = np.broadcast_to(~sound, states.shape[1])
@@ -227,11 +227,11 @@ class Chain:
         """Of a chain of one world: each reaction's rate as (state,), and its step as (row, 1)."""
         values, found = self.values(states, 0), {}
         for (reaction, _), ((channel, _),) in zip(self.reactions, self.groups, strict=True):
-            rate = np.broadcast_to(self._propensity(reaction, 0, values), states.shape[1])
+            rate = np.broadcast_to(self.propensity(reaction, 0, values), states.shape[1])
             found[reaction.name] = np.nan_to_num(rate, posinf=0).clip(0), self.steps[:, [channel]]
         return found
 
-    def _propensity(self, reaction: Reaction, world: int, values: Mapping[str, Any]) -> Any:
+    def propensity(self, reaction: Reaction, world: int, values: Mapping[str, Any]) -> Any:
         """The law as written, and zero while a reactant is short.
 
         A molecule that enters a pushed state leaves it at once, or stays out if it could not.

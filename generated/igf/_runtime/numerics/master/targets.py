@@ -9,6 +9,7 @@ from .distribution import Distribution
 # A pair of worlds has twice the dimensions, where each digit costs many states. A million draws
 # cannot show an error of the second size.
 TOLERANCE, COUPLED_TOLERANCE = 1e-6, 1e-3
+FINE_TOLERANCE = 1e-10  # for a law that is differentiated
 
 
 FIRST_GUESS, DEEPENING = 1e-8, 1.7  # each search for a cell goes a third more standard deviations

@@ -8,7 +8,7 @@ import numpy as np
 from ...equations import Equations
 from ...errors import SymscmError
 from ...setting import Setting
-from .results import Memory, Solution
+from .results import Effort, Memory, Solution
 
 MAX_STEPS = 10_000_000  # of one cell; they take from ten seconds to a minute
 TOLERANCE = 1e-7  # of each step's error, relative to each variable
@@ -42,8 +42,44 @@ def solve(
         tolerance: The relative error allowed in each step.
         max_steps: A cell that needs more, with those in ``memory``, raises TooManyStepsError.
     """
-    from .batch import Batch  # which needs Numba
+    from .batch import solved_cells  # which needs Numba
 
+    effort = Effort(checked_tolerance(tolerance), max_steps, threads)
+    return solved_cells(equations, setting, times, names, tangents, memory, effort)
+
+
+def solve_lanes(
+    equations: Equations,
+    shared: Setting,
+    values: np.ndarray,
+    tangents: np.ndarray | None,
+    times: np.ndarray,
+    names: Sequence[str],
+    *,
+    memory: Memory | None = None,
+    tolerance: float = TOLERANCE,
+    max_steps: int = MAX_STEPS,
+) -> Solution:
+    """``solve`` for paths that are given as a table, each with one direction of its own.
+
+    A fit needs only some directions in each experiment, and makes many calls, so this one is lean.
+
+    Args:
+        shared: The holds, and the value of CLOCK.
+        values: As (lane, value), in the order of ``equations.values``.
+        tangents: In the same shape, or None. They share the tolerance of their variables, so a
+            direction should change the values by about their own size, as a logarithm's does.
+
+    Returns:
+        The paths and their sensitivities, both as (lane, time, name).
+    """
+    from .batch import solved_lanes
+
+    effort = Effort(checked_tolerance(tolerance), max_steps)
+    return solved_lanes(equations, shared, values, tangents, times, names, memory, effort)
+
+
+def checked_tolerance(tolerance: float) -> float:
     in_range = isinstance(tolerance, numbers.Real) and (
         TIGHTEST_TOLERANCE <= tolerance <= LOOSEST_TOLERANCE
     )
@@ -52,6 +88,4 @@ def solve(
             f"tolerance is {tolerance!r}. Give a number from {TIGHTEST_TOLERANCE:g} to "
             f"{LOOSEST_TOLERANCE:g}."
         )
-    return Batch(equations, setting, times, names, tangents, tolerance, max_steps).run(
-        memory, threads
-    )
+    return tolerance

@@ -7,18 +7,20 @@ visits, from its real start, and for the effect as well as for each world.
 import functools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
-from ...numerics.fates import doubtful_fate
+from ...cells.accuracy import PER_SHIFT, PER_SKEWNESS
+from ...numerics.fates import FEW, doubtful_fate, fewest_on_the_way
 from ...numerics.linear_noise import LinearNoise
 from ...questions.history import settled_worlds
 from ...questions.question import Question
 from ...questions.readings import Readings
 from ...questions.worlds import World
-from ..protocol import Fitness
-from .errors import PER_SHIFT, PER_SKEWNESS, SOUND, inherited_skewness, judged, ratio
+from ..protocol import LARGEST_ERROR, Fitness
+from .errors import SOUND, inherited_skewness, judged, ratio
 from .lumpiness import effect_fitness
 
 # Where rates are probed, in standard deviations. A rare crossing can drive a whole species.
@@ -30,7 +32,7 @@ PASSED_ON = 1.4  # a lumpy parent also leaves the child with heavier tails; set 
 USUAL = 3.0  # standard deviations
 STILL = 0.01  # molecules; a species that varies by less has come to rest
 PAST_A_BOUND = 0.01  # a rare draw past one is no great error, but a quick exact answer is better
-MOST_MOLECULES = 1e12  # under a suggested unit; with more, rounding would hide the noise
+MOST_MOLECULES = 1e14  # under a suggested unit; with more, rounding would hide the noise
 SCARCE = 0.2  # the largest coefficient of variation that a suggested unit leaves
 
 
@@ -56,37 +58,43 @@ def gaussian_fitness(world: World) -> Fitness:
         return Fitness.none("where the network comes to rest depends on the path taken")
     if not world.equations.changing:
         return SOUND
-    remedy = _unit_advice(world)
+    fault = _worst_fault(world)
+    return replace(fault, unit=_larger_unit(world)) if fault.error > LARGEST_ERROR else fault
+
+
+def _worst_fault(world: World) -> Fitness:
     if cause := doubtful_fate(world.linear, world.other_states):
-        return Fitness.none(cause, remedy)
-    if reaction := _turns_negative(world, USUAL):
+        return Fitness.none(cause)
+    usual = _whole_states(world, USUAL)
+    rates = world.kinetics.rates(usual)
+    if reaction := _turns_negative(world, rates):
         return Fitness.none(
             f"the rate of reaction {reaction} can be negative",
-            f"Mark {reaction} reversible, or write each direction as a reaction. {remedy}",
+            f"Mark {reaction} reversible, or write each direction as a reaction.",
         )
-    if cause := _runs_out(world):
-        return Fitness.none(cause, remedy)
+    if cause := _runs_out(world, usual, rates):
+        return Fitness.none(cause)
     linear, names = world.linear, np.array(world.kinetics.species)
     errors = {
         "there are few molecules of {}": PER_SKEWNESS * _skewness(world),
         "fluctuations shift the mean of {}": _in_sd(linear, linear.mean_shift) * PER_SHIFT / 2,
         "a rate bends or switches within the usual fluctuations, and moves {}": _from_kinks(linear),
     }
-    if _turns_negative(world, SCORES[-1]):
+    if _turns_negative(world, world.kinetics.rates(_whole_states(world, SCORES[-1]))):
         errors["a rate law bounds {}"] = np.full(len(names), PAST_A_BOUND)
     total = np.sum(list(errors.values()), axis=0)
     worst = max(errors, key=lambda cause: errors[cause][total.argmax()])
-    return judged(total, names, worst, remedy)
+    return judged(total, names, worst)
 
 
-def _unit_advice(world: World) -> str:
+def _larger_unit(world: World) -> float:
     """Noise falls with the root of the number of molecules, if the amounts are in some other unit."""
     linear, equations = world.linear, world.equations
     noisiest = ratio(linear.sd, linear.root).max(initial=0)
+    needed = max(100 * (noisiest / SCARCE) ** 2, 10 * FEW / fewest_on_the_way(linear))
     room = MOST_MOLECULES / abs(linear.root).max() if linear.root.any() else math.inf
-    factor = max(min(100 * (noisiest / SCARCE) ** 2, room), 100)
-    scale = 10.0 ** math.ceil(math.log10(equations.molecules_per_unit * factor))
-    return f"If its amounts are no counts, load the model with molecules_per_unit={scale:g}."
+    factor = max(min(needed, room), 100)
+    return 10.0 ** math.ceil(math.log10(equations.molecules_per_unit * factor))
 
 
 def _in_sd(linear: LinearNoise, shift: np.ndarray) -> np.ndarray:
@@ -122,26 +130,26 @@ def _whole_states(world: World, sds: float) -> np.ndarray:
     return world.lattice.nearest(states.T[:, None].copy())[:, 0].T
 
 
-def _turns_negative(world: World, sds: float) -> str:
-    """The name of a one-way law that is negative that far from the root, if there is one."""
-    negative = (world.kinetics.rates(_whole_states(world, sds)) < 0).any(0)
+def _turns_negative(world: World, rates: np.ndarray) -> str:
+    """The name of a one-way law that is negative among rates by (state, reaction), if there is one."""
+    negative = (rates < 0).any(0)
     reactions = (world.kinetics.parts.reactions[at] for at in np.flatnonzero(negative))
     return next((r.name for r in reactions if not r.continuous), "")
 
 
-def _runs_out(world: World) -> str:
+def _runs_out(world: World, states: np.ndarray, rates: np.ndarray) -> str:
     """How whole molecules stop a reaction where the rate equations do not; empty if they never do."""
     if world.uncountable:
         return ""
-    kinetics, linear, states = world.kinetics, world.linear, _whole_states(world, USUAL)
-    fires = kinetics.rates(states) > 0
+    kinetics, linear, fires = world.kinetics, world.linear, rates > 0
     amounts = world.setting.values | dict(zip(kinetics.species, states.T, strict=True))
     for at, reaction in enumerate(kinetics.parts.reactions):
         for name, count in reaction.needs.items():
             needed = world.equations.apply(count, amounts) if callable(count) else count
             if (fires[:, at] & (amounts[name] < needed)).any():
                 return f"reaction {reaction.name} can run out of {name}"
-    stranded = (linear.sd < STILL) & (abs(states[-1] - linear.root) > STILL * (1 + linear.root))
+    stranded = (linear.sd < STILL) & ~kinetics.parts.signed
+    stranded &= abs(states[-1] - linear.root) > STILL * (1 + linear.root)
     if stranded.any():
         return f"whole molecules of {kinetics.species[stranded.argmax()]} are left over"
     return ""
@@ -169,7 +177,7 @@ def _from_kinks(linear: LinearNoise) -> np.ndarray:
     for states in _lines(linear, _read_by_curved_rates(linear)):
         negative = kinetics.negative(states)
         inside = negative.sum(-1) == 0
-        rates = np.nan_to_num(kinetics.rates(np.where(negative, 0, states)))
+        rates = np.nan_to_num(kinetics.rates(np.where(negative, 0, states)), posinf=0, neginf=0)
         woken = (rates[inside][:, still] > 0).any(0)
         if woken.any():  # a reaction that the approximation takes never to fire
             errors += abs(kinetics.parts.drift.matrix[:, np.flatnonzero(still)[woken]]).sum(1) > 0
@@ -199,7 +207,7 @@ def _read_by_curved_rates(linear: LinearNoise) -> np.ndarray:
     for direction in (np.ones(len(linear.root)), *signs):
         with np.errstate(all="ignore"):
             rates = kinetics.rates(linear.root + np.outer(SCORES, direction * linear.sd))
-        curved |= ~(abs(_beyond_parabola(rates)).max(0) <= STRAIGHT * abs(rates).max(0))
+            curved |= ~(abs(_beyond_parabola(rates)).max(0) <= STRAIGHT * abs(rates).max(0))
     row = {name: at for at, name in enumerate(kinetics.species)}
     read = {row[s] for at in np.flatnonzero(curved) for s in parts.reads[at] if s in row}
     return np.array(sorted(at for at in read if linear.sd[at] > 0), dtype=int)

@@ -8,13 +8,14 @@ import functools
 import numpy as np
 from scipy.sparse import csgraph
 
+from ...cells.accuracy import PER_SKEWNESS
 from ...errors import listing
 from ...numerics.coupled_noise import CoupledNoise
 from ...numerics.linear_noise import LinearNoise
 from ...questions.worlds import World
 from ..protocol import Fitness
 from .draws import coupled
-from .errors import PER_SKEWNESS, SOUND, inherited_skewness, judged, ratio
+from .errors import SOUND, inherited_skewness, judged, ratio
 
 # The error of an effect of a few lumps, all of whose variance is beyond a Poisson count's. It is
 # set from the master equation of random networks, as are the sizes from which it fades.

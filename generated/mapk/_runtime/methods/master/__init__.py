@@ -1,12 +1,14 @@
 """The master equation, solved on the states that matter."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ...errors import SymscmError
+from ...interventions import has_schedule
 from ...numerics.master import Chain, TooManyStatesError
 from ...observations import Observations
 from ...questions.question import Answer, Question
@@ -33,6 +35,8 @@ class MasterMethod:
     name, automatic, by_parts, one_state = "master", True, True, False
 
     def applicable(self, question: Question) -> Fitness:
+        if cause := _beyond_one_chain(question):
+            return Fitness.none(cause)
         for world in question.worlds:
             if world.uncountable:
                 return Fitness.none("the amounts are not whole molecules", world.uncountable)
@@ -43,10 +47,12 @@ class MasterMethod:
         return _fitness(question.factual)
 
     def cost(self, question: Question) -> float:
-        return costs.seconds_for(question)
+        return math.inf if _beyond_one_chain(question) else costs.seconds_for(question)
 
     @_gives_way
     def counterfactual(self, question: Question) -> Answer:
+        if cause := _beyond_one_chain(question):
+            raise SymscmError(f"The method master fails, as {cause}. Leave method out.")
         return drawing.answer(question)
 
     sample = counterfactual
@@ -58,6 +64,15 @@ class MasterMethod:
     @_gives_way
     def tail_probability(self, world: World, seen: Observations) -> np.ndarray:
         return weighing.tail_probability(world, nearest_counts(world, seen))
+
+
+def _beyond_one_chain(question: Question) -> str:
+    """What one master equation, conditioned at one time, cannot express; empty if nothing."""
+    if question.factors or question.conditions or question.outset:
+        return "each cell has a master equation of its own"
+    if question.earlier or question.reads:
+        return "it sees and reads a cell at one time only"
+    return "it follows no Schedule" if has_schedule(question.given, question.do) else ""
 
 
 @functools.lru_cache(maxsize=64)

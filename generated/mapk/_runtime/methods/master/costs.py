@@ -4,11 +4,12 @@ import functools
 import math
 
 from ...errors import NoEquilibriumError, SymscmError
+from ...numerics.fates import exposed_to_loss, may_die_out
 from ...numerics.kinetics import Kinetics
 from ...numerics.master import WORK_PER_SECOND
 from ...numerics.master.histories import EVENT_WORK, REACTION_WORK, TYPICAL_MEMORY
 from ...numerics.master.limits import MOST_STATES
-from ...numerics.master.size import MOST_DIRECTIONS, states_around
+from ...numerics.master.size import MOST_DIRECTIONS, states_around, states_on_the_way
 from ...questions.history import settled_worlds
 from ...questions.question import Question
 from ...questions.worlds import World
@@ -58,9 +59,21 @@ def seconds_to_solve(
         for world in worlds
     ]
     states = states_around(rests)
+    for world, (kinetics, steady) in zip(worlds, rests, strict=True):
+        if steady and states < MOST_STATES and _way_matters(world):
+            states = max(states, states_on_the_way(kinetics, steady))
     if nested:
         states *= math.sqrt(max(states / states_around(rests[:1]), 1))
     return SECONDS_PER_STATE * states if states < MOST_STATES else math.inf
+
+
+def _way_matters(world: World) -> bool:
+    """Whether a species may be lost, so that the way from the start is solved too."""
+    if world.steady.depends_on_path:
+        return False
+    return bool(
+        len(exposed_to_loss(world.linear)) or len(may_die_out(world.kinetics, world.steady))
+    )
 
 
 def _seconds_by_histories(worlds: tuple[World, ...], draws: int) -> float:

@@ -2,39 +2,57 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...equations import CLOCK
-from ...errors import NoEquilibriumError
 from ...interventions import restarted
-from ...numerics.fates import doubtful_fate, may_escape
+from ...numerics.stable_states import has_one_state
 from ...numerics.steady_state import NegativeAmountError, UnstableRestError
 from ...progress import waiting
 from ...questions.history import settled_worlds
 from ...questions.question import Question
+from ...questions.runs import Runs
 from ...questions.worlds import World
+from ...setting import Setting
 from ...simulator import Simulator
 from ..protocol import TooCostlyError
-from .costs import seconds_for_event
+from .costs import FIRST_LOOK, PERMANENT, seconds_for_event, seconds_through_events
+from .escapes import Escapes, forgets_start, has_fates
+from .runs import new_cells
 from .stationarity import is_drifting, remembers
 
 FEWEST_RUNS = 200  # to tell whether the law still changes
+FEWEST_RUNS_FROM_REST = 64  # where there is one fate, and so no class of runs to miss
 PILOT_RUNS = 2000  # the most that are watched; the rest just run as long as those had to
+PAIRED_RUNS = 1000  # that are watched where cells differ
 SNAPSHOTS_OF_A_RUN = 10
-# Relaxation times, over all runs, after which a state that no run has left counts as permanent.
-PERMANENT = 3e6
 MOST_DOUBLINGS = 40
 
 
 class Ensemble:
     """Some runs of the question's worlds, which can be continued."""
 
-    def __init__(self, question: Question, worlds: Sequence[World], runs: int) -> None:
-        self.question, self.worlds, self.runs = question, worlds, runs
+    def __init__(
+        self,
+        question: Question,
+        worlds: Sequence[World],
+        runs: int,
+        from_rest: bool = False,
+        in_pairs: bool = False,
+    ) -> None:
+        """With ``from_rest`` they start at the steady state. Runs ``in_pairs`` share their factors."""
+        self.question, self.worlds, self.runs, self.from_rest = question, worlds, runs, from_rest
         self.names = worlds[0].equations.changing
-        self.settings = [world.setting for world in worlds]
+        self.settings = [_at_rest(world) if from_rest else world.setting for world in worlds]
+        self.cells = Runs(runs)
+        if question.factors:
+            self.cells = new_cells(question, runs)
+            if in_pairs:
+                self.cells = self.cells[np.arange(runs) // 2]
+            self.settings = self.cells.first_settings(question, len(worlds))
         self.durations: list[float] = []  # of the stages so far
         self.spacing = 0.0  # a time over which a run forgets its state
 
@@ -55,7 +73,10 @@ class Ensemble:
         """Give each run a twin, which goes on from the same state under the other world's actions."""
         (factual,), (setting,) = self.worlds, self.settings
         state = {name: setting.values[name] for name in self.names}
-        twin = restarted(other.equations, other.setting, other.actions, factual.actions, state)
+        fresh = (
+            self.cells.first_settings(self.question, 2)[1] if self.cells.factors else other.setting
+        )
+        twin = restarted(other.equations, fresh, other.actions, factual.actions, state)
         twin.values[CLOCK] = setting.values[CLOCK]
         self.worlds, self.settings = (factual, other), [setting, twin]
 
@@ -63,8 +84,9 @@ class Ensemble:
     def settle(self) -> np.ndarray:
         """Run for ever longer until the law is the same at two looks. Returns the state at the second."""
         finals = [world.final for world in self.worlds]
-        first = duration = max(map(_first_look, finals))
-        relaxation = max(map(_relaxation_time, finals))
+        relaxation, escapes = max(map(_relaxation_time, finals)), list(map(Escapes, finals))
+        first = FIRST_LOOK * relaxation if self.from_rest else max(map(_first_look, finals))
+        duration, permanent = first, PERMANENT * relaxation / self.runs
         resting = [[w.steady.amounts if w.settles else w.kinetics.start for w in finals]]
         self._check_cost(np.array(resting), duration)
         before, elapsed = self.advance([duration])[:, 0], duration
@@ -73,17 +95,27 @@ class Ensemble:
             after = self.advance([duration])[:, 0]
             elapsed += duration
             looks = [_with_effects(look) for look in (before, after)]
-            escapes = any(_may_escape(world, after[:, at]) for at, world in enumerate(finals))
-            watched_enough = self.runs * duration >= PERMANENT * relaxation
-            if not is_drifting(*looks) and (
-                watched_enough or not escapes and not remembers(*looks)
-            ):
+            for at, own in enumerate(escapes):
+                own.look(before[:, at], after[:, at])
+            pending = [own for own in escapes if own.pending]
+            watched_enough = duration >= permanent and not any(own.under_way for own in pending)
+            steady = not is_drifting(*looks)
+            if steady and (watched_enough or not pending and not self._remembers(looks)):
                 # Where the first look was already right, other runs need go no further than that.
                 self.durations.append(first if elapsed == 2 * first else elapsed)
                 self.spacing = 2 * relaxation * (1 if watched_enough else duration / first)
                 return after
+            if steady and any(not own.under_way for own in pending):
+                # What no run did in all this time takes each run at least as long as they all had.
+                self._check_cost(after, min(self.runs * duration, permanent))
             before, duration = after, elapsed
         raise _unsettled(elapsed)
+
+    def _remembers(self, looks: list[np.ndarray]) -> bool:
+        """A cell keeps its factors for good, so what counts is how it differs from its pair."""
+        if self.cells.factors:
+            looks = [look[::2] - look[1::2] for look in looks]
+        return remembers(*looks)
 
     def _check_cost(self, state: np.ndarray, duration: float) -> None:
         rates = (
@@ -107,14 +139,10 @@ def _with_effects(state: np.ndarray) -> np.ndarray:
     return np.concatenate([state, state[:, 1:] - state[:, :1]], 1).reshape(len(state), -1)
 
 
-def _may_escape(world: World, states: np.ndarray) -> bool:
-    """Whether runs, as (run, species), may yet go somewhere that none has shown the way to."""
-    if not world.settles or world.steady.depends_on_path:
-        return False
-    stable = np.array([world.steady.amounts, *world.other_states])
-    distances = ((states[:, None] - stable) ** 2 / (abs(stable) + 1)).sum(-1)
-    all_visited = len(np.unique(distances.argmin(-1))) == len(stable)
-    return may_escape(world.linear, [] if all_visited else world.other_states)
+def _at_rest(world: World) -> Setting:
+    counts = world.lattice.nearest(world.steady.amounts[:, None, None].copy())[:, 0, 0]
+    amounts = dict(zip(world.equations.changing, counts, strict=True))
+    return replace(world.setting, values=world.setting.values | amounts)
 
 
 def _relaxation_time(world: World) -> float:
@@ -130,16 +158,21 @@ def _relaxation_time(world: World) -> float:
 
 def _first_look(world: World) -> float:
     settled = world.burn_in if world.settles else 0
-    return (world.ending.time if world.ending else 0) + max(settled, 5 * _relaxation_time(world))
+    return (world.ending.time if world.ending else 0) + max(
+        settled, FIRST_LOOK * _relaxation_time(world)
+    )
 
 
 def at_equilibrium(question: Question, runs: int) -> tuple[list[Ensemble], np.ndarray]:
     """Runs whose law has stopped changing, and their state as (run, world, species)."""
     staged = len(question.worlds) > 1 and bool(
-        question.start or question.continues and _has_fates(question)
+        question.start or question.continues and _may_have_fates(question)
     )
     first_worlds = question.worlds[:1] if staged else settled_worlds(question)
-    pilot = Ensemble(question, first_worlds, min(max(runs, FEWEST_RUNS), PILOT_RUNS))
+    from_rest = starts_at_rest(question)
+    fewest = FEWEST_RUNS_FROM_REST if from_rest else FEWEST_RUNS
+    count = PAIRED_RUNS if question.factors else min(max(runs, fewest), PILOT_RUNS)
+    pilot = Ensemble(question, first_worlds, count, from_rest, in_pairs=True)
     if staged:
         if question.start:
             pilot.advance([question.start])
@@ -147,30 +180,41 @@ def at_equilibrium(question: Question, runs: int) -> tuple[list[Ensemble], np.nd
             pilot.settle()
         pilot.split(question.counterfactual)
     state = pilot.settle()
-    if runs <= pilot.runs:
-        return [pilot], state
-    rest = Ensemble(question, first_worlds, runs - pilot.runs)
+    kept = [] if question.factors else [pilot]  # pairs are no independent cells
+    if kept and runs <= pilot.runs:
+        return kept, state
+    rest = Ensemble(question, first_worlds, runs - len(kept) * pilot.runs, from_rest)
     if staged:
         rest.advance([question.start or pilot.durations[0]])
         rest.split(question.counterfactual)
     rest.spacing = pilot.spacing
-    return [pilot, rest], np.concatenate([state, rest.advance(pilot.durations[-1:])[:, 0]])
+    states = [state] * len(kept) + [rest.advance(pilot.durations[-1:])[:, 0]]
+    return [*kept, rest], np.concatenate(states)
 
 
 def time_of_equilibrium(question: Question) -> float:
     """A time by which runs through a network's events have a law that no longer changes."""
-    pilot = Ensemble(question, question.worlds, PILOT_RUNS)
+    runs = question.draws if question.seen.is_empty else PILOT_RUNS
+    pilot = Ensemble(
+        question, question.worlds, min(max(runs, FEWEST_RUNS), PILOT_RUNS), in_pairs=True
+    )
+    if pilot.runs * sum(map(seconds_through_events, question.worlds)) > question.patience:
+        raise TooCostlyError(
+            "Chance during the events decides the equilibrium, and exact runs through them would "
+            "take too long. Lower molecules_per_unit. method='lna' follows the deterministic path."
+        )
     pilot.settle()
     return pilot.durations[0]
 
 
-def _has_fates(question: Question) -> bool:
-    """Whether it can matter just where a cell is when `do` begins."""
-    for world in settled_worlds(question):
-        try:
-            frozen = (world.linear.sd == 0) & (world.linear.root > 0) & (world.kinetics.free > 0)
-            if frozen.any() or world.other_states or doubtful_fate(world.linear, []):
-                return True
-        except NoEquilibriumError:
-            return True
-    return False
+def _may_have_fates(question: Question) -> bool:
+    if question.factors and not has_one_state(question.factual.equations):
+        return True  # some cells may have a second state that the average one lacks
+    return any(map(has_fates, settled_worlds(question)))
+
+
+def starts_at_rest(question: Question) -> bool:
+    """Whether the way from the start makes no difference, so that runs can skip it."""
+    return not (question.start or question.factors) and all(
+        map(forgets_start, settled_worlds(question))
+    )

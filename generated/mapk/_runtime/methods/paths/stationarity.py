@@ -7,6 +7,7 @@ from ...questions.draws import alike_rows
 QUANTILES = [0.002, 0.02, 0.2, 0.5, 0.8, 0.98, 0.998]
 SIGNIFICANT = 4.3  # standard errors; among some hundreds of comparisons, chance seldom gives that
 MEMORY = 0.1  # a correlation between the looks, beyond its sampling error, that counts as one
+FEW_RUNS = 200  # fewer get no wider allowance for chance: a false alarm costs only time
 WIDE_GAP = 3.0  # standard deviations with no run in them, between classes that no run has left
 
 
@@ -28,9 +29,8 @@ def remembers(before: np.ndarray, after: np.ndarray) -> bool:
         before[rows] -= before[rows].mean(0)
         after[rows] -= after[rows].mean(0)
     scale = np.sqrt((before**2).sum(0) * (after**2).sum(0))
-    return bool(
-        ((before * after).sum(0) > (MEMORY + 4 / np.sqrt(len(before))) * scale + 1e-9).any()
-    )
+    chance = 4 / np.sqrt(max(len(before), FEW_RUNS))
+    return bool(((before * after).sum(0) > (MEMORY + chance) * scale + 1e-9).any())
 
 
 def _classes(before: np.ndarray, after: np.ndarray) -> np.ndarray:

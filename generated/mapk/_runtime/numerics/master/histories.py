@@ -12,8 +12,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .basins import basins_of
 from .distribution import Distribution
 from .limits import Budget
+from .long_run import Equilibrium
 from .projection import Projection
 from .resolvent import Resolvent
 
@@ -48,6 +50,27 @@ def memory_of(
     return most / rate
 
 
+def lasting_basins(
+    found: Equilibrium, rate: float, budget: Budget
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """For a chain that remembers its basin for long, and may forget all else soon.
+
+    Returns:
+        Each basin's likeliest state and its share of the cells, and the longest memory within one.
+    """
+    basin_of, places = basins_of(found, budget), np.arange(found.projection.size)
+    shares = np.bincount(basin_of, found.probabilities)
+    basins = np.flatnonzero(shares > FORGOTTEN / len(shares))
+    centres, memory = [], 0.0 if len(basins) > 1 else np.inf
+    for basin in basins:
+        settled = found.probabilities * (basin_of == basin) / shares[basin]
+        centres.append(settled.argmax())
+        if memory < np.inf:
+            start = (places == centres[-1]).astype(float)
+            memory = max(memory, memory_of(found.projection, settled, start, rate, budget))
+    return np.array(centres), shares[basins] / shares[basins].sum(), memory
+
+
 @dataclass(frozen=True, eq=False)
 class Histories:
     """Two worlds, each solved alone.
@@ -55,13 +78,15 @@ class Histories:
     Attributes:
         factual: At its equilibrium.
         other: Covers the states that the other world passes through.
-        entries: For each factual state, the one in which the other world begins; -1 if uncovered.
+        entries: Where the other world begins, by (basin, factual state); -1 if uncovered.
+        shares: Of the twins, in each of those basins.
         duration: How far back the other world begins.
     """
 
     factual: Distribution
     other: Distribution
     entries: np.ndarray
+    shares: np.ndarray
     duration: float
 
     @property
@@ -93,7 +118,14 @@ class Histories:
         for name, (rate, step) in others.items():
             at = names.index(name)
             other_rates[:, at], targets[:, at] = rate, other.locate(other.states + step)
-        tables = Tables(back_rates.cumsum(1), origins, rates, self.entries, other_rates, targets)
-        twins, lost = follow_pasts(ends.ravel(), self.duration, tables, random)
+        basin_of = random.choice(len(self.shares), ends.shape, p=self.shares)
+        twins, lost, totals = np.empty(ends.shape, int), 0, back_rates.cumsum(1)
+        for basin, entries in enumerate(self.entries):
+            tables, marks = (
+                Tables(totals, origins, rates, entries, other_rates, targets),
+                basin_of == basin,
+            )
+            twins[marks], missed = follow_pasts(ends[marks], self.duration, tables, random)
+            lost += missed
         error = FORGOTTEN + self.factual.error + lost / (lost + ends.size)
-        return twins.reshape(ends.shape), error
+        return twins, error

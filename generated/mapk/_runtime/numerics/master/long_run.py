@@ -12,6 +12,7 @@ import numpy as np
 from ...errors import NoEquilibriumError, listing
 from ...observations import Observations
 from ...setting import Setting
+from ..barriers import PERMANENT
 from ..steady_state import TRY_A_TIME, NegativeAmountError, UnstableRestError
 from .chain import Chain
 from .coupling import Marginals
@@ -24,8 +25,6 @@ from .resolvent import ROUGH, Resolvent
 from .size import MOST_DIRECTIONS, estimated_states
 from .targets import default_tolerance, next_rarity, rarest_cell
 
-# A state that is left less than once in this many relaxation times is permanent.
-PERMANENT = 1e6
 # After this many relaxation times, a chain with one stable state has forgotten where it was.
 MEMORY = 5
 STRICTER = 30  # each world alone is solved this much better than the pair that it checks

@@ -1,25 +1,20 @@
 """How faults of a Gaussian law turn into a Kolmogorov distance, and that into a verdict."""
 
-import math
-
 import numpy as np
 
 from ...errors import listing
 from ..protocol import LARGEST_ERROR, Fitness
 
-# The Kolmogorov distance that a unit of each fault makes, from the Edgeworth series.
-PER_SKEWNESS = 1 / (6 * math.sqrt(2 * math.pi))
-PER_SHIFT = 1 / math.sqrt(2 * math.pi)  # in standard deviations
-
 SOUND = Fitness("there is one stable state, with molecules enough for Gaussian fluctuations")
 
 
-def judged(errors: np.ndarray, names: np.ndarray, cause: str, remedy: str = "") -> Fitness:
+def judged(errors: np.ndarray, names: np.ndarray, cause: str) -> Fitness:
     """From the error of each name. ``cause`` has braces where the worst of them go."""
+    errors = np.nan_to_num(errors, nan=1.0)
     worst = min(float(errors.max(initial=0)), 1.0)
     if worst <= LARGEST_ERROR:
         return Fitness(SOUND.reason, worst)
-    return Fitness(cause.format(listing(names[errors >= 0.8 * worst], 3)), worst, remedy)
+    return Fitness(cause.format(listing(names[errors >= 0.8 * worst], 3)), worst)
 
 
 def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from ...interventions import restarted
+from ...numerics.barriers import PERMANENT
 from ...numerics.master import (
     WORK_PER_SECOND,
     Chain,
@@ -23,10 +24,10 @@ from ...numerics.master import (
     start_at,
 )
 from ...numerics.master.basins import by_basin, equilibrium_of_cells
-from ...numerics.master.histories import Histories, memory_of
+from ...numerics.master.histories import Histories, lasting_basins, memory_of
 from ...numerics.master.landmarks import landmarks_of, relaxation_rate
 from ...numerics.master.limits import MOST_WORK, Budget
-from ...numerics.master.long_run import MEMORY, PERMANENT
+from ...numerics.master.long_run import MEMORY
 from ...numerics.master.targets import COUPLED_TOLERANCE
 from ...numerics.master.transient import advance, covering
 from ...observations import Observations, impossible
@@ -205,7 +206,7 @@ class Continuation:
 
     @functools.cached_property
     def histories(self) -> Histories | None:
-        """The worlds apart, if the cells stay in their basin and both worlds soon forget."""
+        """The worlds apart, if the cells stay in their basin and each world soon forgets all else."""
         if self.request.mediators:
             return None
         request, factual, chain = self.request, self.factual, self.chain.world(1)
@@ -219,15 +220,21 @@ class Continuation:
         rows = list(self.chain.rows[1].values())
         start = Start(self.start.states[rows], self.start.probabilities).merged()
         other = equilibrium(chain, None, start, tolerance, request.limits)
-        duration = max(
-            memory_of(factual.projection, settled, settled, rate, budget),
-            memory_of(other.projection, other.probabilities, other.source, rate, budget),
-        )
-        if duration == np.inf:
+        own_memory = memory_of(factual.projection, settled, settled, rate, budget)
+        if own_memory == np.inf:
             return None
-        entered = chain.states_of([_entered(request, factual.chain, factual.states).values])
-        entries = np.broadcast_to(other.projection.locate(entered), factual.projection.size)
-        return Histories(replace(factual, probabilities=settled), other, entries.copy(), duration)
+        memory = memory_of(other.projection, other.probabilities, other.source, rate, budget)
+        if memory < np.inf:
+            entered = chain.states_of([_entered(request, factual.chain, factual.states).values])
+            entries, shares = other.projection.locate(entered)[None], np.ones(1)
+        else:  # which basin a twin is in was decided long before anything that the cell recalls
+            centres, shares, memory = lasting_basins(other, rate, budget)
+            entries = centres[:, None].astype(np.int32)
+        if memory == np.inf:
+            return None
+        entries = np.broadcast_to(entries, (len(shares), factual.projection.size)).copy()
+        past = replace(factual, probabilities=settled)
+        return Histories(past, other, entries, shares, max(own_memory, memory))
 
 
 @_kept(2)  # these may take much memory

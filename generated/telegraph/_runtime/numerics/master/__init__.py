@@ -12,9 +12,11 @@ from .limits import WORK_PER_SECOND, Limits, TooManyStatesError
 from .long_run import Equilibrium, equilibrium
 from .matching import Matching
 from .size import estimated_states
+from .targets import FINE_TOLERANCE
 from .transient import at_time
 
 __all__ = [
+    "FINE_TOLERANCE",
     "WORK_PER_SECOND",
     "Chain",
     "Distribution",

@@ -65,6 +65,15 @@ def states_around(worlds: Sequence[Rest]) -> float:
     return float(count)
 
 
+def states_on_the_way(kinetics: Kinetics, steady: SteadyState) -> float:
+    """The most states that Poisson fluctuations fill at any time on the way from the start."""
+    if steady.waypoints is None:
+        return 1.0
+    widths = 1 + RADII[0] * np.sqrt(steady.waypoints.clip(0))
+    widths = np.minimum(widths, _totals(kinetics) + 1)
+    return float(widths[:, _directions(kinetics)].prod(-1).max())
+
+
 def _conditional_deviations(covariance: np.ndarray) -> np.ndarray:
     """The standard deviation of each direction, given those before it."""
     variances = np.zeros(len(covariance))

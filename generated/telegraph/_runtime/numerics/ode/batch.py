@@ -35,7 +35,7 @@ from .layout import (
     VALUES,
 )
 from .program import Program, program_for
-from .results import Memory, Solution
+from .results import Effort, Memory, Solution
 from .system import Structure, tangent_of
 
 LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4  # as many as a register holds
@@ -65,51 +65,105 @@ class _QueueFull(Exception):
     """More events wait than the queues have lines."""
 
 
+def solved_cells(
+    equations: Equations,
+    setting: Setting,
+    times: np.ndarray,
+    names: Sequence[str],
+    tangents: Mapping[str, np.ndarray] | None,
+    memory: Memory | None,
+    effort: Effort,
+) -> Solution:
+    """``solve``, whose docstring explains the arguments."""
+    values = {name: setting.values[name] for name in (CLOCK, *equations.values)}
+    arrays: dict[Any, Any] = {k: x for k, x in values.items() if getattr(x, "ndim", 0)}
+    shapes = [(len(x), 1) for x in arrays.values()] + [*map(np.shape, (tangents or {}).values())]
+    cells, directions = np.broadcast_shapes((1, 1), *shapes)
+    lengths = _lengths(tangents or {}, values, (cells, directions))
+    own = {name: np.asarray(array)[:, None] for name, array in arrays.items()}
+    own |= {tangent_of(name): x / lengths for name, x in (tangents or {}).items()}
+    table = allocate((cells, directions, len(own)))
+    for column, array in enumerate(own.values()):
+        table[..., column] = array
+    shared = replace(setting, values={k: x for k, x in values.items() if k not in arrays})
+    lanes = LANES if cells * directions >= FEWEST_FOR_LANES else 1
+    batch = Batch(equations, shared, times, names, tangents is not None, lanes, effort)
+    paths, memory = batch.run(list(own), table.reshape(cells * directions, len(own)), memory)
+    if tangents is None:
+        return Solution(paths, memory)
+    paths = paths.reshape(cells, directions, len(batch.times), 2, -1)
+    sensitivities = paths[:, :, :, 1] * lengths[:, :, None, None]
+    return Solution(paths[:, 0, :, 0], memory, np.moveaxis(sensitivities, 1, -1))
+
+
+def _lengths(
+    tangents: Mapping[str, Any], values: Mapping[str, Any], shape: tuple[int, int]
+) -> np.ndarray:
+    """The largest relative change in each direction, as (cell, direction).
+
+    Divided by it, a tangent has the unit of its variable, and can share its tolerance.
+    """
+    lengths = np.zeros(shape)
+    for name, tangent in tangents.items():
+        size = np.abs(values[name])[..., None]
+        lengths = np.maximum(lengths, np.abs(tangent) / np.where(size > 0, size, np.inf))
+    return np.where(lengths > 0, lengths, 1.0)
+
+
+def solved_lanes(
+    equations: Equations,
+    shared: Setting,
+    values: np.ndarray,
+    tangents: np.ndarray | None,
+    times: np.ndarray,
+    names: Sequence[str],
+    memory: Memory | None,
+    effort: Effort,
+) -> Solution:
+    """``solve_lanes``, whose docstring explains the arguments."""
+    batch = Batch(equations, shared, times, names, tangents is not None, LANES, effort)
+    if tangents is None:
+        return Solution(*batch.run(list(equations.values), values, memory))
+    columns = [*equations.values, *map(tangent_of, equations.values)]
+    paths, memory = batch.run(columns, np.hstack([values, tangents]), memory)
+    return Solution(paths[..., : len(names)], memory, paths[..., len(names) :])
+
+
 class Batch:
-    """One call of ``solve``, whose docstring explains the arguments."""
+    """Paths that share their times, their holds and some values.
+
+    Args:
+        shared: The holds, and the values that are the same in every lane.
+        sensitivities: Whether the tangents of ``names`` are recorded too, after those.
+        lanes: How many paths advance side by side.
+    """
 
     def __init__(
         self,
         equations: Equations,
-        setting: Setting,
+        shared: Setting,
         times: np.ndarray,
         names: Sequence[str],
-        tangents: Mapping[str, np.ndarray] | None,
-        tolerance: float,
-        max_steps: int,
+        sensitivities: bool,
+        lanes: int,
+        effort: Effort,
     ) -> None:
         self.equations, self.times = equations, np.array(times, float, ndmin=1)
-        values = {name: setting.values[name] for name in (CLOCK, *equations.values)}
-        arrays: dict[Any, Any] = {k: x for k, x in values.items() if getattr(x, "ndim", 0)}
-        shapes = [(len(x), 1) for x in arrays.values()] + [
-            *map(np.shape, (tangents or {}).values())
-        ]
-        self.cells, self.directions = np.broadcast_shapes((1, 1), *shapes)
-        count = self.cells * self.directions
+        self.threads = effort.threads
         self.program = program = _program(
             equations,
-            LANES if count >= FEWEST_FOR_LANES else 1,
-            holds=bool(setting.held),
-            pushed=tuple(sorted(setting.pushed)),
-            sensitivities=tangents is not None,
+            lanes,
+            holds=bool(shared.held),
+            pushed=tuple(sorted(shared.pushed)),
+            sensitivities=sensitivities,
         )
-        layout, position = program.layout, program.position
-        recorded = [*names, *map(tangent_of, names if tangents is not None else ())]
-        self.recorded = np.array([position[name] for name in recorded], np.int64)
-        self.blank = self._blank({k: x for k, x in values.items() if k not in arrays}, setting.held)
-        self.blank[[TOLERANCE, MAX_STEPS]] = tolerance, max_steps
-
-        own = {name: np.asarray(array)[:, None] for name, array in arrays.items()}
-        self.lengths = None if tangents is None else self._lengths(tangents, values)
-        own |= {tangent_of(k): x / self.lengths for k, x in (tangents or {}).items()}
-        rows = [TIME if name == CLOCK else VALUES + position[name] for name in own]
+        layout = program.layout
+        recorded = [*names, *map(tangent_of, names if sensitivities else ())]
+        self.recorded = np.array([program.position[name] for name in recorded], np.int64)
+        self.blank = self._blank(shared.values, shared.held)
+        self.blank[[TOLERANCE, MAX_STEPS]] = effort.tolerance, effort.max_steps
         remembered = [STEPS, LAST_EVENT, *range(layout.was_true, layout.delay)]
         self.remembered = np.array([*remembered, *range(layout.peak, layout.velocity)])
-        self.own_rows = np.array([*rows, *self.remembered], np.int64)
-        self.own_values = allocate((self.cells, self.directions, len(self.own_rows)))
-        for column, array in enumerate(own.values()):
-            self.own_values[..., column] = array
-        self.own_values = self.own_values.reshape(count, len(self.own_rows))
 
     def _blank(self, values: Mapping[str, Any], held: frozenset[str]) -> np.ndarray:
         """The rows with which every cell begins."""
@@ -128,31 +182,27 @@ class Batch:
         blank[[layout.free + position[x] for x in held_values]] = 0
         return blank
 
-    def _lengths(self, tangents: Mapping[str, Any], values: Mapping[str, Any]) -> np.ndarray:
-        """The largest relative change in each direction, as (cell, direction).
-
-        Divided by it, a tangent has the unit of its variable, and can share its tolerance.
-        """
-        lengths = np.zeros((self.cells, self.directions))
-        for name, tangent in tangents.items():
-            size = np.abs(values[name])[..., None]
-            lengths = np.maximum(lengths, np.abs(tangent) / np.where(size > 0, size, np.inf))
-        return np.where(lengths > 0, lengths, 1.0)
-
-    def run(self, memory: Memory | None, threads: int) -> Solution:
-        events, count = self.program.system.events, len(self.own_values)
+    def run(
+        self, columns: Sequence[Any], own: np.ndarray, memory: Memory | None
+    ) -> tuple[np.ndarray, Memory]:
+        """From each lane's own values, as (lane, column), to its records as (lane, time, name)."""
+        events, position, count = self.program.system.events, self.program.position, len(own)
+        own_rows = [TIME if name == CLOCK else VALUES + position[name] for name in columns]
+        self.own_rows = np.array([*own_rows, *self.remembered], np.int64)
         width = SAVED + max((len(event.assignments) for event in events), default=0)
-        remembered = slice(-len(self.remembered), None)
-        self.own_values[:, remembered] = memory.rows if memory else self.blank[self.remembered]
+        remembered = slice(len(columns), None)
         earlier = memory.queues if memory else np.full((1, 1, width), NO_EVENT)
         paths = allocate((count, len(self.times), len(self.recorded)))
         lines = max(len(events) + 1, earlier.shape[1])
         while True:
-            own_values, queues = self.own_values.copy(), allocate((count, lines, width))
+            own_values = allocate((count, len(self.own_rows)))
+            own_values[:, : len(columns)] = own
+            own_values[:, remembered] = memory.rows if memory else self.blank[self.remembered]
+            queues = allocate((count, lines, width))
             queues[...] = NO_EVENT
             queues[:, : earlier.shape[1]] = earlier
             try:
-                self._share_out(own_values, queues, paths, threads)
+                self._share_out(own_values, queues, paths)
                 break
             except _QueueFull:
                 if lines > MOST_WAITING_EVENTS:
@@ -163,17 +213,10 @@ class Batch:
                 lines = min(8 * lines, MOST_WAITING_EVENTS + 1)
         rows = own_values[:, remembered]
         last_due = np.where(queues[..., EVENT] == NO_EVENT, -np.inf, queues[..., DUE]).max(-1)
-        memory = Memory(rows[:, 0], rows[:, 1], last_due, rows, queues)
-        if self.lengths is None:
-            return Solution(paths, memory)
-        paths = paths.reshape(self.cells, self.directions, len(self.times), 2, -1)
-        sensitivities = paths[:, :, :, 1] * self.lengths[:, :, None, None]
-        return Solution(paths[:, 0, :, 0], memory, np.moveaxis(sensitivities, 1, -1))
+        return paths, Memory(rows[:, 0], rows[:, 1], last_due, rows, queues)
 
-    def _share_out(
-        self, own_values: np.ndarray, queues: np.ndarray, paths: np.ndarray, threads: int
-    ) -> None:
-        threads = max(min(threads, len(paths) // FEWEST_FOR_A_THREAD), 1)
+    def _share_out(self, own_values: np.ndarray, queues: np.ndarray, paths: np.ndarray) -> None:
+        threads = max(min(self.threads, len(paths) // FEWEST_FOR_A_THREAD), 1)
         # More parts than threads even out the load, if each part can keep its lanes busy.
         parts = threads * min(max(len(paths) // (threads * 32 * LANES), 1), 4) if threads > 1 else 1
         signals = private_zeros(16 * parts).view(np.int64).reshape(parts, 16)

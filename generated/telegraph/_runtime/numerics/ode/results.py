@@ -1,4 +1,4 @@
-"""What the solver returns and raises."""
+"""What the solver is allowed, and what it returns and raises."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,14 @@ from ...errors import SymscmError
 
 class TooManyStepsError(SymscmError):
     """A path has used up its steps before the last time."""
+
+
+class Effort(NamedTuple):
+    """See ``solve``."""
+
+    tolerance: float
+    max_steps: int
+    threads: int = 1
 
 
 class Memory(NamedTuple):

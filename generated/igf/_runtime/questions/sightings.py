@@ -1,0 +1,69 @@
+"""The times of a question, and what was seen at each."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..arrays import plain
+from ..equations import Equations
+from ..errors import SymscmError
+from ..observations import Noise, Observations
+from .cases import Conditions, read_cells
+
+Sightings = tuple[tuple[Any, Observations], ...]  # in order of time, which is None at equilibrium
+MOST_TIMES = 2000
+
+
+def check_time(name: str, value: Any) -> None:
+    if value is not None and not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
+        raise SymscmError(f"{name} is {value!r}. Give one time, 0 or more.")
+
+
+def checked_times(name: str, value: Any) -> tuple[float, ...]:
+    """One time or several, in increasing order."""
+    try:
+        times = np.array(math.nan if isinstance(value, str) else plain(value), float, ndmin=1)
+    except (TypeError, ValueError):
+        times = np.full(1, math.nan)
+    in_order = times.ndim == 1 and len(times) and times[0] >= 0 and (np.diff(times) > 0).all()
+    if not (in_order and np.isfinite(times).all()):
+        raise SymscmError(f"{name} is {value!r}. Give times, 0 or more, in increasing order.")
+    if len(times) > MOST_TIMES:
+        raise SymscmError(
+            f"{name} has {len(times):,} times, and the limit is {MOST_TIMES:,}. Give fewer."
+        )
+    return tuple(times.tolist())
+
+
+def read_sightings(
+    equations: Equations, observed: Mapping[Any, Any], noise: Noise, time: Any
+) -> tuple[Sightings, Conditions]:
+    """With several times, a name has a reading for each: as (time,) for one cell, or (cell, time)."""
+    if time is None or isinstance(time, numbers.Real):
+        check_time("time", time)
+        seen, conditions = read_cells(equations, observed, noise)
+        return ((time if time is None else float(time), seen),), conditions
+    times, columns = checked_times("time", time), {}
+    if not hasattr(observed, "items") or not len(observed):
+        raise SymscmError(
+            "time= has several times, but nothing was observed at them. Did you mean read=?"
+        )
+    for name, values in observed.items():
+        is_condition = str(name).startswith("do_") and str(name) not in equations.readable
+        table = np.asarray(plain(values), object)
+        if is_condition:
+            table = np.repeat(table.reshape(-1, 1), len(times), 1)
+        if table.ndim not in (1, 2) or table.shape[-1] != len(times):
+            raise SymscmError(
+                f"There are {len(times)} times, so {name} needs a reading for each, or such a row "
+                "for each cell. Use NaN where there is none, and read= for the times of the answer."
+            )
+        columns[name] = table.reshape(-1, len(times))
+    tables = [
+        read_cells(equations, {name: table[:, at] for name, table in columns.items()}, noise)
+        for at in range(len(times))
+    ]
+    return tuple(zip(times, (seen for seen, _ in tables), strict=True)), tables[0][1]

@@ -1,0 +1,38 @@
+"""The species on which an intervention can act one way only."""
+
+import functools
+
+import numpy as np
+
+from ..errors import SymscmError
+from ..interventions import has_schedule
+from ..numerics.coupled_noise import CoupledNoise
+from ..numerics.stable_states import can_be_searched, has_one_state
+from ..questions.question import Question
+from ..questions.worlds import World
+
+
+def one_signed(question: Question) -> np.ndarray:
+    """For each species, whether its coupled counts cannot cross. It is known for networks with no loop."""
+    equations = question.factual.equations
+    if len(question.worlds) < 2 or has_schedule(question.given) or not has_one_state(equations):
+        return np.zeros(len(equations.changing), bool)
+    if has_schedule(question.do):  # doses may go both ways, unless there is only the one
+        doses = (
+            {*action.value.values()} - {None}
+            for action in question.do.values()
+            if has_schedule({"": action})
+        )
+        if any(len(each) > 1 for each in doses):
+            return np.zeros(len(equations.changing), bool)
+    return _one_signed(question.worlds)
+
+
+@functools.lru_cache(maxsize=64)
+def _one_signed(worlds: tuple[World, ...]) -> np.ndarray:
+    try:
+        if can_be_searched(worlds[0].kinetics):
+            return CoupledNoise([world.linear for world in worlds]).effect_signs != 0
+    except SymscmError:
+        pass  # with no steady state, the signs of the influences are not known
+    return np.zeros(len(worlds[0].equations.changing), bool)
