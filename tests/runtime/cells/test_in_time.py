@@ -117,6 +117,17 @@ def test_chance_that_decides_a_fate_is_left_to_exact_runs(model, text, time, sha
     assert (answer.factual["X"] < 500).mean() == pytest.approx(share, abs=0.08)
 
 
+def test_only_the_cell_that_may_die_out_is_left_to_exact_runs(model):
+    network = model("S => X; 2*S*X/3000; X => S; X; S = 2999; X = 1")
+    options = {"time": 6, "read": [20], "draws": 200, "seed": 0}
+    answer = symscm.counterfactual(network, {"X": [900, 1]}, {}, **options)
+    assert answer.methods[0].endswith("lna")
+    assert answer.methods[1].endswith("paths")
+    assert (answer.factual["X"] == 0).mean("draw").to_numpy().ravel() == pytest.approx(
+        [0, 0.5], abs=0.11
+    )
+
+
 def test_what_no_method_gets_right_does_not_take_the_rest_with_it(model):
     network = model(
         """=> X; 1e9; X => ; X; Goff => G; 1e-10*X*Goff; G => Goff; 0.3*G; => M; 50*G; M => ; M
