@@ -102,13 +102,20 @@ def needs_master_equation(mechanism: Mechanism, context: Context) -> bool:
     if any(pool.continuous for pool in mechanism.pools):
         return False
     if any(set(mechanism.species).issuperset(pair) for pair in context.far_from_linear):
-        return _is_solved_quickly(mechanism, context)
+        return _has_threshold(mechanism) or _is_solved_quickly(mechanism, context)
     sd = fluctuations.sd
     if all(amounts[s.name] >= SAFELY_POSITIVE * sd[s.name] for s in mechanism.species):
         return False
     counted = (s for s in (*mechanism.species, *mechanism.parents) if s not in mechanism.dependents)
     states = sum(math.log(1 + RANGE * sd.get(species.name, 0)) for species in counted)
     return states <= math.log(MOST_STATES) and _is_solved_quickly(mechanism, context)
+
+
+def _has_threshold(mechanism: Mechanism) -> bool:
+    """Linear noise may miss all that happens beyond one, so no cost makes it a fair stand-in."""
+    rates = (reaction.rate for pool in mechanism.pools for reaction in pool.reactions)
+    kinks = (kink for rate in rates for kink in rate.atoms(sympy.Piecewise, sympy.Max, sympy.Min))
+    return any(kink.has(*mechanism.species) for kink in kinks)
 
 
 def _is_solved_quickly(mechanism: Mechanism, context: Context) -> bool:

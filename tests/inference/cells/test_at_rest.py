@@ -106,7 +106,7 @@ def test_the_shape_of_a_law_is_tested_and_not_only_its_moments(model):
     result = symscm.check(model(BIRTH_DEATH), pd.DataFrame({"X": [2, 6] * 100}))
     assert result.rejected
     assert result.fit.summary().loc["k", "status"] == "poor fit"
-    assert "does not describe these cells" in str(result.fit)
+    assert "does not describe these data" in str(result.fit)
 
 
 def test_a_cell_that_the_fit_cannot_explain_is_not_passed_over(model):
