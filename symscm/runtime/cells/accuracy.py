@@ -74,7 +74,7 @@ def lumpiness(question: Question, states: np.ndarray, now: Fluctuations) -> np.n
     coarse = np.minimum(PER_SKEWNESS * steps / sd, variance / steps.clip(1) ** 2)
     correlation = (abs(covariance) / sd[..., None] / sd[..., None, :]).clip(max=1)
     correlation *= ~np.eye(len(steps), dtype=bool)
-    inherited = (correlation**3 * coarse[..., None, :]).max(-1, initial=0) * excess
+    inherited = (correlation**2 * correlation * coarse[..., None, :]).max(-1, initial=0) * excess
     variation = (sd / (mean + 1e-100)).clip(max=1) * (2 * mean).clip(max=1)
     own = PER_SKEWNESS * variation * (MISSED + MISSED_IN_BURSTS * excess)
     # An effect that may have only one sign is drawn with both, unless that is known.
@@ -94,7 +94,8 @@ def errors_of(means: np.ndarray, noise: Gaussian, lumps: np.ndarray, cells: int)
         cells: How many there are.
     """
     variance, spread, by_cell = _spreads(means, noise, cells)
-    errors = (by_cell(lumps) * (variance / (spread + variance + 1e-100)) ** 1.5).mean(1)
+    share = variance / (spread + variance + 1e-100)
+    errors = (by_cell(lumps) * share * np.sqrt(share)).mean(1)
     width = np.sqrt(spread + variance).clip(LEAST_SPREAD)
     # The shift is in the draws, and about half as much again is not.
     errors += PER_SHIFT * abs((by_cell(with_effect(noise.shift)) / width).mean(1)) / 2

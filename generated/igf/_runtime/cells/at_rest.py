@@ -28,6 +28,7 @@ from .fates import objections_at_rest
 
 HORIZONS = (10, 1e3, 1e6)  # times what the average cell needs to come to rest
 ROUGH = 1e-4  # the tolerance of a path that only has to reach the right root
+LAST_STEP = 1e-6  # relative, of Newton's method
 ARRIVED = 0.02  # relative; a path that ends this near a root has come to it
 ROUNDS = 2  # of the shared rates and the covariance, which depend on each other
 RUN_SECONDS, ROW_SECONDS, PRODUCT_SECONDS = 1e-5, 2e-6, 1e-8  # nominal
@@ -148,7 +149,7 @@ def _roots(average: World, setting: Setting, count: int, near: np.ndarray | None
     if has_one_state(average.equations):  # then any root will do, and no path is needed
         reduced = kinetics.reduced(steady.live, steady.amounts)
         guesses = reduced.with_totals_of(kinetics.start, steady.amounts if near is None else near)
-        roots, found = newton(kinetics, guesses, steady.live, steady.peaks)
+        roots, found = newton(kinetics, guesses, steady.live, steady.peaks, last_step=LAST_STEP)
     for horizon in HORIZONS:
         if not len(rows := np.flatnonzero(~found)):
             break
@@ -166,7 +167,9 @@ def _roots(average: World, setting: Setting, count: int, near: np.ndarray | None
         )
         ends = np.broadcast_to(path.paths[:, 0], roots[rows].shape)
         live = steady.live | (kinetics.cases(rows).rates(ends) != 0).any(0)
-        roots[rows], converged = newton(kinetics.cases(rows), ends, live, steady.peaks)
+        roots[rows], converged = newton(
+            kinetics.cases(rows), ends, live, steady.peaks, last_step=LAST_STEP
+        )
         near = abs(roots[rows] - ends) <= ARRIVED * abs(ends) + ROUGH * steady.peaks
         found[rows] = converged & near.all(-1)
     if not found.all():

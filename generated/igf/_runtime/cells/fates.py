@@ -28,28 +28,21 @@ REACH = 3  # standard deviations of a Poisson count
 SEVERAL_STATES = "there are several stable states, and chance decides between them"
 
 
-def objections_in_time(
-    question: Question, legs: list[Kinetics], widest: np.ndarray
-) -> list[Objection]:
-    """From one run's path in each stage and world, and each run's largest sd as (run, species)."""
-    everyone = np.ones(len(widest))
-    peaks = np.max([abs(leg.start[0]).max(0) for leg in legs], 0)
-    for leg in legs:
-        if cause := _breaks_down(leg):
-            return [Objection(cause, everyone)]
-    if has_one_state(question.factual.equations) or not (widest > NOISY * peaks).any():
-        return []
+def near_a_border(question: Question, widest: np.ndarray, peaks: np.ndarray) -> Objection:
+    """From each run's largest sd and amount on its way, as (run, species)."""
+    if has_one_state(question.factual.equations) or not (widest > NOISY * peaks.max(0)).any():
+        return Objection(SEVERAL_STATES, np.zeros(len(widest)))
     near = np.zeros(len(widest), bool)
-    worlds = typical_worlds(question) if len(peaks) <= FEW_SPECIES else question.worlds
+    worlds = typical_worlds(question) if peaks.shape[1] <= FEW_SPECIES else question.worlds
     for world in (world for world in worlds if world.settles):
         for other in world.other_states:
             gap = abs(other - world.steady.amounts)
             telling = gap > NOISY * (other + world.steady.amounts)
             near |= (widest > NEAR_A_BORDER * gap)[:, telling].all(-1)
-    return [Objection(SEVERAL_STATES, ERROR_AT_A_BORDER * near)]
+    return Objection(SEVERAL_STATES, ERROR_AT_A_BORDER * near)
 
 
-def _breaks_down(leg: Kinetics) -> str:
+def breaks_down(leg: Kinetics) -> str:
     """What whole molecules do on this path that the rate equations do not; empty if nothing."""
     path, parts = leg.start[0], leg.parts
     rates = leg.rates(leg.start)[0]

@@ -65,8 +65,8 @@ def _nearest(linear: LinearNoise, states: list[np.ndarray]) -> float:
     own = gaps[:, linear.independent]
     gaussian = ((own @ pseudo_inverse(linear.covariance)) * own).sum(-1)
     # Noise grows on the way to a state with more molecules, so there this is the safer measure.
-    poisson = (2 * gaps**2 / (np.array(states) + linear.root + 1e-300)).sum(-1)
-    return float(np.sqrt(np.minimum(gaussian, poisson).min()))
+    poisson = (2 * gaps**2 / (abs(np.array(states)) + abs(linear.root) + 1e-300)).sum(-1)
+    return float(np.sqrt(np.minimum(gaussian, poisson).min().clip(0)))
 
 
 def _waypoints(kinetics: Kinetics, steady: SteadyState) -> np.ndarray:

@@ -231,11 +231,14 @@ class Kinetics:
             rates, slopes, route = self._push(amounts, rates, slopes)
         drift = self.parts.drift(rates) * floats(self.free, rates)
         matrix = self.effect(route, self.parts.jacobian(slopes)) if jacobian else None
-        return Flow(rates, drift, matrix * floats(self.free, rates) if jacobian else None, route)
+        if jacobian and not self.free.all():
+            matrix = matrix * floats(self.free, rates)
+        return Flow(rates, drift, matrix, route)
 
     def effect(self, route: Array, changes: Array) -> Array:
         """What columns of changes really do, where some species are held."""
-        return floats(self.free, changes)[:, None] * (changes if route is None else route @ changes)
+        routed = changes if route is None else route @ changes
+        return routed if self.free.all() else floats(self.free, changes)[:, None] * routed
 
     def check_steps(self) -> None:
         """Refuse to describe the noise of reactions whose steps are not single numbers."""

@@ -1,5 +1,6 @@
 """The rate equations without their conserved totals."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -18,7 +19,10 @@ class ReducedSystem(NamedTuple):
 
     def jacobian(self, whole: Array) -> Array:
         """From (..., species, species) to (..., independent, independent)."""
-        return whole[..., self.independent, :] @ floats(self.link, whole)
+        rows, link = whole[..., self.independent, :], floats(self.link, whole)
+        # One large product is far quicker than a small one for each case.
+        flat = rows.reshape(math.prod(rows.shape[:-1]), len(link)) @ link
+        return flat.reshape(*rows.shape[:-1], link.shape[1])
 
     def only(self, kept: np.ndarray) -> "ReducedSystem":
         """The system in which just some of the coordinates vary."""

@@ -6,9 +6,17 @@ from .kinetics import Kinetics
 
 
 def newton(
-    kinetics: Kinetics, amounts: np.ndarray, live: np.ndarray, peaks: np.ndarray, most: int = 40
+    kinetics: Kinetics,
+    amounts: np.ndarray,
+    live: np.ndarray,
+    peaks: np.ndarray,
+    most: int = 40,
+    last_step: float = 1e-10,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Roots near a batch of states, with the same conserved totals, and which of them converged."""
+    """Roots near a batch of states, with the same conserved totals, and which of them converged.
+
+    It stops after a relative step below ``last_step``, which leaves an error of about its square.
+    """
     typical = np.median(amounts.reshape(-1, amounts.shape[-1]), axis=0)
     independent, link = reduced = kinetics.reduced(live, typical)
     failed = np.zeros(amounts.shape[:-1], dtype=bool)
@@ -27,7 +35,7 @@ def newton(
             room = np.where(overshoots & (amounts > 0), -0.9 * amounts / step, 1).min(-1, initial=1)
             amounts = amounts + room[..., None] * step
             error = np.where(abs(amounts) < 1e-22 * peaks, 0, abs(step) / abs(amounts))
-            if ((error < 1e-10).all(-1) | failed).all():
+            if ((error < last_step).all(-1) | failed).all():
                 break
     vanished = (abs(amounts) < 1e-22 * peaks) | (abs(amounts) < 1e-10 * peaks) & (error > 1e-3)
     amounts = np.where(vanished, 0, amounts)

@@ -66,9 +66,8 @@ def add_constants_and_outputs(
         settings = _settings(question, runs, min(world, 1))
         for time in question.reads or [question.time]:
             now = np.float64(np.inf if time is None else time)
-            values = next(x for since, x in reversed(settings) if since <= now).values | {
-                CLOCK: now
-            }
+            setting = next(x for since, x in reversed(settings) if since <= now)
+            values = setting.values | {CLOCK: now}
             present = {
                 name: amounts[key]
                 for name in moving
