@@ -9,9 +9,10 @@ import math
 import numpy as np
 from scipy import special
 
-from ..equations import Equations
+from ..equations import Equations, Law
 from ..expressions import COMPARISONS, STEP_FUNCTIONS, nodes
 from ..numerics.kinetics import stoichiometry
+from ..questions.events import adds_a_dose
 from ..questions.question import Question
 from .dynamics import Fluctuations, covariance_with_effect, with_effect
 from .noise import Gaussian
@@ -36,10 +37,8 @@ def unsupported_construct(question: Question) -> str:
         if any(changing.intersection(equations.reads(law)) for law in timing):
             return f"the time of event {event.name} depends on the species"
         for name, law in event.assignments.items():
-            value = equations.formula(law)
-            read, slope = changing.intersection(value.names), value.derivative(name)
-            adds_a_dose = read == {name} and not slope.names and slope() == 1
-            if (read or name in changing) and not adds_a_dose:
+            touches_species = not changing.isdisjoint([name, *equations.formula(law).names])
+            if touches_species and not adds_a_dose(equations, event, name):
                 return f"event {event.name} does more than add a dose"
     observed = question.observed & equations.outputs.keys()
     laws = {f"the rate of reaction {r.name}": r.rate for r in equations.reactions}
@@ -53,8 +52,8 @@ def unsupported_construct(question: Question) -> str:
     return ""
 
 
-def _has_threshold(equations: Equations, law: object) -> bool:
-    formula, changing = equations.formula(law), set(equations.changing)  # type: ignore[arg-type]
+def _has_threshold(equations: Equations, law: Law) -> bool:
+    formula, changing = equations.formula(law), set(equations.changing)
     jumps = (*COMPARISONS, *STEP_FUNCTIONS)
     if not any(step[0] in jumps for step in formula.form):
         return False

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from ..errors import SymscmError
-from ..interventions import has_schedule
+from ..interventions import Schedule, has_schedule
 from ..numerics.coupled_noise import CoupledNoise
 from ..numerics.stable_states import can_be_searched, has_one_state
 from ..questions.question import Question
@@ -17,14 +17,9 @@ def one_signed(question: Question) -> np.ndarray:
     equations = question.factual.equations
     if len(question.worlds) < 2 or has_schedule(question.given) or not has_one_state(equations):
         return np.zeros(len(equations.changing), bool)
-    if has_schedule(question.do):  # doses may go both ways, unless there is only the one
-        doses = (
-            {*action.value.values()} - {None}
-            for action in question.do.values()
-            if has_schedule({"": action})
-        )
-        if any(len(each) > 1 for each in doses):
-            return np.zeros(len(equations.changing), bool)
+    schedules = (action for action in question.do.values() if isinstance(action, Schedule))
+    if any(len({*each.value.values()} - {None}) > 1 for each in schedules):  # they may go both ways
+        return np.zeros(len(equations.changing), bool)
     return _one_signed(question.worlds)
 
 

@@ -49,6 +49,13 @@ def ends_surely(world: World) -> bool:
     )
 
 
+def adds_a_dose(equations: Equations, event: Event, name: str) -> bool:
+    """Whether an event adds to a species an amount that reads no changing species."""
+    value = equations.formula(event.assignments[name])
+    read, slope = set(equations.changing).intersection(value.names), value.derivative(name)
+    return read == {name} and not slope.names and slope() == 1
+
+
 def _is_sure(world: World, event: Event, name: str) -> bool:
     """Whether an assignment leaves nothing random behind that lasts."""
     equations = world.equations
@@ -59,9 +66,8 @@ def _is_sure(world: World, event: Event, name: str) -> bool:
     totals = [total for total in equations.totals if name in total]
     if not totals:
         return True
-    if random:  # it may add a dose
-        slope = value.derivative(name)
-        return random == {name} and not slope.names and slope() == 1
+    if random:
+        return adds_a_dose(equations, event, name)
     members = {member for total in totals for member in total}
     empty = all(not any(world.setting.values[member] for member in total) for total in totals)
     return empty and _assignments(equations, members) == 1

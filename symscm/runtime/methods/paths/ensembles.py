@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...cells.dynamics import with_effect
 from ...equations import CLOCK
 from ...interventions import restarted
 from ...numerics.stable_states import has_one_state
@@ -94,7 +95,7 @@ class Ensemble:
             self._check_cost(before, duration)
             after = self.advance([duration])[:, 0]
             elapsed += duration
-            looks = [_with_effects(look) for look in (before, after)]
+            looks = [with_effect(look).reshape(self.runs, -1) for look in (before, after)]
             for at, own in enumerate(escapes):
                 own.look(before[:, at], after[:, at])
             pending = [own for own in escapes if own.pending]
@@ -132,11 +133,6 @@ def _unsettled(time: float) -> TooCostlyError:
         "take too long. Ask about a given time=, or lower molecules_per_unit. method='lna' gives a "
         "rough answer."
     )
-
-
-def _with_effects(state: np.ndarray) -> np.ndarray:
-    """From (run, world, species) to (run, column), with the differences between the worlds."""
-    return np.concatenate([state, state[:, 1:] - state[:, :1]], 1).reshape(len(state), -1)
 
 
 def _at_rest(world: World) -> Setting:

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from ...cells.counts import keep_totals
+from ...cells.counts import WHOLE, keep_totals
 from ...questions.question import Draws, Question
-
-WHOLE = 1e-6  # a total that a trend has left this near a whole number was the same in all runs
 
 
 def round_runs(question: Question, worlds: list[Draws], cells: np.ndarray) -> None:

@@ -3,11 +3,12 @@
 import numpy as np
 from scipy import special
 
+from ...cells.counts import DITHER_VARIANCE
+
 GAUSSIAN_SD = 3.0  # from here on, rounding does not matter
 GAUSSIAN_DISTANCE = 6.0  # a mean this many standard deviations from zero does not feel its bound
 LONGEST_TABLE = 200  # counts; beyond it, a gamma law is as good
 MOST_RESCALING = 10.0
-DITHER_VARIANCE = 1 / 6  # what rounding at random adds
 
 
 def as_counts(
